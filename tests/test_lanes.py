@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxmpp.core.lanes import in_lanes, map_in_lanes
+from jaxmpp.core.fusion import seldom
+from jaxmpp.core.lanes import in_lanes, map_in_lanes, preferring_lanes
 
 RNG = np.random.default_rng(0)
 SHARED, BATCH = (
@@ -52,12 +53,19 @@ def loops(s, x, i):
     return scanned, together, apart, lax.cond(i[1] > 1, jnp.sin, jnp.cos, x)
 
 
+def branches(s, x, i):
+    shared = lax.switch(s[0].argmax() % 3, [lambda: (s, x), lambda: (x, s), lambda: (s, s)])
+    return shared, seldom(i[0] > 2, jnp.sin, x), seldom(i[0] > 9, jnp.sin, x)
+
+
 def others(s, x, i):
     noise = jax.random.normal(jax.random.fold_in(jax.random.key(0), i[0]), (2,))
     return noise, jnp.sort(x, 0), jnp.linalg.eigvalsh(x @ x.T), jax.nn.softmax(jax.nn.relu(x))
 
 
-@pytest.mark.parametrize("function", [shapes, products, long_sums, indexing, loops, others])
+@pytest.mark.parametrize(
+    "function", [shapes, products, long_sums, indexing, loops, branches, others]
+)
 def test_each_kind_of_operation(function):
     def pair(shared, own):
         return shared.sum(), function(shared, *own)
@@ -66,6 +74,37 @@ def test_each_kind_of_operation(function):
     expected = jax.jit(jax.vmap(pair, (None, 0), (None, 0)))(SHARED, BATCH)
     for ours, theirs in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("over", [map_in_lanes, lambda f, x: jax.vmap(f)(x)])
+def test_a_batch_skips_seldom_work_unless_a_member_needs_it(over):
+    calls, x = [], jnp.arange(16.0)
+
+    def negated(x):
+        jax.debug.callback(lambda: calls.append(1))
+        return -x
+
+    program = jax.jit(lambda limit: over(lambda x: seldom(x > limit, negated, x), x))
+    np.testing.assert_array_equal(program(99), x)
+    assert not calls
+    np.testing.assert_array_equal(program(13), np.where(x > 13, -x, x))
+    assert calls
+
+
+def test_a_call_that_prefers_lanes_maps_and_differentiates_as_a_plain_one():
+    def function(x, y, count):
+        return lax.fori_loop(0, 3, lambda _, z: jnp.sin(z * y) + count, x)
+
+    def transformed(call):
+        def of_scale(y):
+            return jax.vmap(call, (1, None, None))(BATCH[0][:, 0].T, y, 2).sum()
+
+        closing = jax.vmap(lambda y: preferring_lanes(lambda x: x * y, 2.0))(SHARED[0])
+        return jax.jit(jax.vmap(jax.value_and_grad(of_scale)))(jnp.linspace(0, 1, 9)), closing
+
+    found = transformed(lambda *x: preferring_lanes(function, *x))
+    np.testing.assert_allclose(found[0], transformed(function)[0], rtol=1e-5)
+    np.testing.assert_allclose(found[1], 2 * SHARED[0], rtol=1e-6)
 
 
 def test_it_nests_and_keeps_custom_derivatives():

@@ -1,3 +1,5 @@
+import operator
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -53,6 +55,24 @@ def test_estimates_regions_and_values_match_numpy(by_state, textbook_for):
     np.testing.assert_allclose(ours.q, q, atol=2e-4)
     np.testing.assert_allclose(ours.value, value, atol=2e-4)
     assert (q < 3 - np.arange(3)[:, None, None, None]).mean() > 0.3  # not all at the cap
+
+
+def test_a_plan_looks_ahead_to_the_last_one_only_while_the_data_have_hardly_grown():
+    env, learner = mp.make("random_tabular", horizon=3, states=3), mp.OP4()
+    view, seen = env.public, recorded(env, 6000)
+    state, last = learner.init(view), None
+
+    def first_q(state, plan):
+        counts = jax.tree.map(lambda x: x[0], state.values)
+        return learner.q(view, counts, 0, plan.value[1], KEY)
+
+    for part in (slice(3000), slice(3000, 5700), slice(5700, 6000)):
+        state = learner.update(view, state, jax.tree.map(operator.itemgetter(part), seen))
+        state, found = learner.plan(view, state, KEY, None)
+        used, other = (last, found) if part.start == 5700 else (found, last)
+        np.testing.assert_allclose(found.q[0], first_q(state, used), atol=2e-6)
+        assert other is None or abs(found.q[0] - first_q(state, other)).max() > 1e-4
+        last = found
 
 
 def test_kl_intervals_are_never_too_small_and_hardly_too_large():

@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 
 import jaxmpp as mp
-from experiments.benchmarks.families import mixed
-from jaxmpp.core.tiles import accelerator_width
+from experiments.benchmarks.families import mixed, robust_sets, solve_all, uneven
+from jaxmpp.core.grid import Grid
+from jaxmpp.core.tiles import tile_size, tiled
+from jaxmpp.solvers.methods import Knapsack
 from tests.cases import JUDGE
 from tests.hlo import overwritten_operands
-from tests.reference import lp
+from tests.reference import exact, lp
 
 ROOT = Path(__file__).parents[1]
 
@@ -63,16 +65,48 @@ def test_a_users_robust_set():
 
 
 def test_a_solution_reports_its_steps_and_pivots():
-    assert mp.solve(*JUDGE)[-2:] == (0, 1)
+    assert mp.solve(*JUDGE)[-2:] == (0, 0)
+    assert mp.solve(*JUDGE, solver=mp.Pivoting(9))[-2:] == (0, 1)
     found = mp.solve(*JUDGE, solver=mp.ProjectedGradient(5, polish=False))
     assert (found.steps, found.pivots) == (5, 0)
 
 
+def test_two_actions_are_solved_in_closed_form():
+    problems = [np.concatenate(x) for x in zip(mixed(120, 6, 2), uneven(120, 6, 2), strict=True)]
+    found = solve_all(problems, {}, Knapsack())
+    assert found.converged.all()
+    for verdict in exact.verdicts(problems, found.scheme):
+        assert verdict.loss <= 2e-4 * verdict.stakes + 1e-12
+        assert verdict.disobedience <= 4e-6
+
+
+def test_two_actions_are_pivoted_where_both_constraints_bind():
+    problems = mixed(240, 6, 2)
+    sets = robust_sets("intervals", problems[0])
+    found = solve_all(problems, sets, mp.ProjectedGradient())
+    assert 0 < (found.pivots > 0).mean() < 0.5
+    assert max(abs(x.loss) for x in exact.verdicts(problems, found.scheme, sets)) <= 1e-4
+
+
+@pytest.mark.parametrize("axes", [(0, 0), (0, -1), (-1, 0), (-1, -1)])
+def test_tiles_cover_a_batch_that_they_do_not_divide(axes):
+    def kernel(x):
+        return x[::-1] + x.sum(0)
+
+    def one(x):
+        return tiled(kernel, (x,), 2**18 // 40, x)
+
+    x = np.random.default_rng(0).integers(99, size=(53, 3, 37), dtype=np.int32)
+    x = {(0, 0): x.swapaxes(1, 2), (-1, -1): x.swapaxes(0, 1)}.get(axes, x)
+    found, expected = (jax.vmap(jax.vmap(f, axes[1]), axes[0])(x) for f in (one, kernel))
+    np.testing.assert_array_equal(found, expected)
+
+
 def test_an_accelerators_tiles_are_balanced():
-    problems, bytes_each = 163_840, 2100
-    width = accelerator_width(problems, bytes_each)
-    assert width * bytes_each <= 2**28
-    assert -problems % width < 2
+    steps_and_states, seeds, bytes_each = 20, 32_768, 2100
+    grid = Grid.of(steps_and_states, seeds, tile_size(bytes_each, is_cpu=False))
+    assert grid.height * grid.width * bytes_each <= 1.5 * 2**28
+    assert grid.tiles * grid.height * grid.width == steps_and_states * seeds
 
 
 def test_op4_stays_persuasive_if_division_is_a_product_with_a_reciprocal():

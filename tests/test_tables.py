@@ -167,7 +167,7 @@ def test_a_penalty_gives_what_unavailability_gives(repeats):
 
 
 def test_an_uncertified_policy_is_refused(monkeypatch):
-    for name in ("ExactLP", "Pivoting"):
+    for name in ("ExactLP", "Knapsack", "Pivoting"):
         monkeypatch.setattr(valuation, name, lambda: mp.ProjectedGradient(steps=1, polish=False))
     with pytest.raises(ValueError, match="could not certify the best policy"):
         mp.design(JUDGE)

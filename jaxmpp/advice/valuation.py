@@ -21,7 +21,7 @@ from jaxmpp.persuasion.robust import Intervals
 from jaxmpp.planning.discounted import plan_discounted
 from jaxmpp.planning.evaluate import evaluate
 from jaxmpp.planning.optimal import plan
-from jaxmpp.solvers.methods import ExactLP, Pivoting
+from jaxmpp.solvers.methods import ExactLP, Knapsack, Pivoting
 
 
 class Play(NamedTuple):
@@ -164,7 +164,7 @@ def _planned(model: Model, demands: Demands) -> Any:
     # HiGHS is the quicker on large problems. On small ones, importing and calling it is the cost.
     solvers: list[Any] = [ExactLP(), Pivoting()]
     if model.prior.shape[2] * len(model.messages) <= 256:
-        solvers.reverse()
+        solvers = [Knapsack()] * (len(model.messages) == 2) + solvers[::-1]
     safeguards: dict[str, Any] = {"robust": Intervals(*demands[1:]), "margin": demands.margin}
     with jax.enable_x64(True):
         env = _env(model)

@@ -1,7 +1,5 @@
 """Commands for users' own tables."""
 
-import atexit
-import gc
 import os
 import sys
 from pathlib import Path
@@ -103,9 +101,6 @@ def audit(
 
 
 def _run(command: str, columns: list[str] | None, as_json: bool, **options: Any) -> Any:
-    # Imports and tracing make many objects and little garbage, and the process soon ends.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
     from jaxmpp.advice.wording import sections  # slow to import
 
     outputs = {name: options.pop(name, None) for name in ("csv", "plot", "report")}

@@ -1,6 +1,8 @@
 """The `jaxmpp` command. Heavy imports wait until a command needs them."""
 
+import atexit
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -53,6 +55,8 @@ def _is_private(folder: Path) -> bool:
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # imports and tracing make many objects, and little garbage
+    atexit.register(gc.freeze)  # nor need any be collected as the process ends
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may hold what the terminal cannot show
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -15,6 +15,11 @@ def is_traced(x: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(x))
 
 
+def library_for(arrays: Any) -> Any:
+    """NumPy where it can, for its float64 and since it compiles nothing."""
+    return jnp if is_traced(arrays) else np
+
+
 def numeric(name: str, x: Any) -> Any:
     """`x` as a float64 NumPy array, or as a float array if it is being traced."""
     if is_traced(x):

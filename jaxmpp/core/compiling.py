@@ -6,18 +6,20 @@ user's code are traced at each call, and compiled again only if the trace is new
 """
 
 import collections
+import contextlib
 import functools
 import gc
 import inspect
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, ClassVar, TypeVar
 
 import jax
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import Primitive, jaxpr_as_fun
+from jax.interpreters import mlir
 
 from jaxmpp.core.checks import is_traced
 from jaxmpp.core.describing import Description
@@ -35,6 +37,12 @@ _DATA = (jax.Array, np.ndarray, np.generic, int, float, str)
 _edition = jax.make_user_context(0)
 _editions = itertools.count(1)
 _digests: dict[int, str] = {}  # of the NumPy arrays that users' code has read, by their ids
+
+# Inside a `jit`, even an operation on nothing gives a tracer. Outside, this one compiles nothing.
+_probe = Primitive("probe")
+_probe.def_impl(lambda: np.False_)
+_probe.def_abstract_eval(lambda: jax.core.ShapedArray((), bool))
+mlir.register_lowering(_probe, mlir.lower_fun(lambda: np.False_, multiple_results=False))
 
 
 def afresh(tree: Any) -> Any:
@@ -56,6 +64,18 @@ def forget_programs() -> None:
         cache.clear()
     jax.clear_caches()
     gc.collect()
+
+
+@contextlib.contextmanager
+def collecting_later() -> Iterator[None]:
+    """Tracing makes many objects and little garbage, and Python would keep looking for some."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def is_settled(tree: Any) -> bool:
@@ -121,13 +141,20 @@ def compiler_options(many_gathers: bool = False, is_brief: bool = False) -> dict
 
 
 def jit(
-    function: Function, *, many_gathers: bool = False, sees_edits: bool = True, **settings: Any
+    function: Function,
+    *,
+    many_gathers: bool = False,
+    is_brief: Callable[[Any], bool] = lambda _: False,
+    sees_edits: bool = True,
+    **settings: Any,
 ) -> Function:
     """As `jax.jit`, but an edit to users' code in the arguments takes effect at the next call.
 
     Args:
         function: Ours. Users' code must reach it through its arguments.
         many_gathers: Spend longer compiling, for faster gathers.
+        is_brief: Whether a call with this first argument does so little that it is not worth
+            optimising.
         sees_edits: False keeps JAX's caching, for a function that is called from a Python loop
             and takes far less time than its trace. Under a trace of ours it still sees them.
         settings: For `jax.jit`.
@@ -136,8 +163,8 @@ def jit(
     options = functools.partial(compiler_options, many_gathers)
 
     @functools.cache
-    def outermost() -> Callable:  # JAX allows options only at the top level
-        return jax.jit(function, compiler_options=options(), **settings)
+    def outermost(is_brief: bool) -> Callable:  # JAX allows options only at the top level
+        return jax.jit(function, compiler_options=options(is_brief), **settings)
 
     def retraced(arguments: tuple, keywords: dict, is_nested: bool) -> Any:
         leaves, of_leaves = _flattened(function, arguments, keywords, settings)
@@ -163,15 +190,15 @@ def jit(
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         leaves, structure = jax.tree.flatten((arguments, keywords))
-        # Inside a `jit`, even an operation on constants gives a tracer.
-        is_nested = is_traced(leaves) or is_traced(jax.lax.neg(0))
+        is_nested = is_traced(leaves) or is_traced(_probe.bind())
         if not _is_settled(leaves, structure):
             if sees_edits or _edition.value:
                 return retraced(arguments, keywords, is_nested)
         elif _edition.value:
             with _edition(0):
                 return nested(*arguments, **keywords)
-        return (nested if is_nested else outermost())(*arguments, **keywords)
+        chosen = nested if is_nested else outermost(bool(arguments) and is_brief(arguments[0]))
+        return chosen(*arguments, **keywords)
 
     return call  # type: ignore[return-value]
 

@@ -1,25 +1,35 @@
 """Steering XLA's fusion, of which a CPU wants less and a GPU more."""
 
+import collections
 import functools
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Primitive
+from jax.extend.mlir.dialects import stablehlo as hlo
 from jax.interpreters import ad, batching, mlir
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Bool, Num, Shaped
 
+Tree = TypeVar("Tree")
 _MOST_UNROLLED = 6
 
 
-def once(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+def once(x: Num[Array, "*shape"]) -> Num[Array, "*shape"]:
     """The identity, computed once and kept in memory.
 
     XLA on a CPU recomputes a cheap array inside each of its consumers, once for every element
     that they broadcast it to, and JAX 0.10 drops `optimization_barrier` before it fuses.
     """
     return _once.bind(x)
+
+
+def in_row_order(x: Shaped[Array, "*shape"]) -> Shaped[Array, "*shape"]:
+    """The identity. A GPU would otherwise put off a transposition, and repeat it in each user."""
+    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
 
 
 def over_steps(function: Callable, start: Any, rows: Any, reverse: bool = False) -> Any:
@@ -36,16 +46,39 @@ def seldom_while(is_due: Callable, body: Callable, carry: Any) -> Any:
     )
 
 
-def _divided_by_one(x: Array) -> Array:
-    """A division is never duplicated, and the compiler cannot see that this one changes nothing.
+def seldom(is_due: Bool[ArrayLike, ""], function: Callable[[Tree], Tree], usual: Tree) -> Tree:
+    """`function(usual)` if it is due. Unlike a `cond`, a batch skips it unless some member is."""
 
-    The extra axis keeps most consumers from writing their results over it. LLVM would notice the
-    overlap at run time, and fall back to a loop that is not vectorised.
+    def redo(usual: Tree) -> Tree:
+        return jax.tree.map(functools.partial(jnp.where, is_due), function(usual), usual)
+
+    return jax.lax.cond(_anywhere.bind(is_due), redo, lambda usual: usual, usual)
+
+
+def _divided_by_one(context: mlir.LoweringRuleContext, x: Any) -> list:
+    """XLA never duplicates a division. It cannot see that this one is idle, and LLVM can.
+
+    XLA also writes a result over an operand of its own shape. LLVM notices the overlap at run time,
+    and takes a loop that is not vectorised. So the arrays of one shape take turns at four ranks.
     """
-    with jax.enable_x64(x.dtype == jnp.float64):  # as a solver may have had it, when it was traced
-        kept = x[None]
-        return (kept / jnp.where(jnp.isnan(kept), kept, 1))[0]
+    given: Any = context.avals_in[0]
+    turns = _turns.setdefault(context.module_context.module, collections.Counter())
+    turns[given.shape] += 1
+    shape = [1] * (1 + turns[given.shape] % 4) + list(given.shape)
+    kept = hlo.reshape(mlir.ir.RankedTensorType.get(shape, x.type.element_type), x)
+    ones = mlir.ir_constant(np.broadcast_to(np.ones((), given.dtype), shape))
+    other = kept if given.dtype.kind == "f" else hlo.or_(kept, ones)
+    never = hlo.compare(other, kept, hlo.ComparisonDirectionAttr.get("LT"))
+    return [hlo.reshape(x.type, hlo.divide(kept, hlo.select(never, kept, ones)))]
 
+
+_turns: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()  # by the module being lowered
+
+_anywhere = Primitive("anywhere")  # whether a flag is set in any member of the batch
+_anywhere.def_impl(lambda flag: flag)
+_anywhere.def_abstract_eval(lambda flag: flag)
+batching.primitive_batchers[_anywhere] = lambda flags, _: (_anywhere.bind(flags[0].any()), None)
+mlir.register_lowering(_anywhere, lambda _, flag: [flag])
 
 _once = Primitive("once")
 _once.def_impl(lambda x: x)
@@ -53,4 +86,4 @@ _once.def_abstract_eval(lambda x: x)
 ad.deflinear2(_once, lambda cotangent, _: [cotangent])
 batching.defvectorized(_once)
 mlir.register_lowering(_once, lambda _, x: [x])
-mlir.register_lowering(_once, mlir.lower_fun(_divided_by_one, multiple_results=False), "cpu")
+mlir.register_lowering(_once, _divided_by_one, "cpu", cacheable=False)

@@ -7,6 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Shaped
 
+from jaxmpp.core.fusion import once
+from jaxmpp.core.numerics import Sum
+
 
 def flat_index(shape: tuple[int, ...], index: tuple) -> Any:
     """One offset for several indices. An axis of length one stands for every index along it."""
@@ -30,6 +33,25 @@ def at_step(tree: Any, step: Int[Array, ""]) -> Any:
     return jax.tree.map(part, tree)
 
 
+def summed(
+    sums: Sum, shape: tuple[int, ...], index: tuple[Int[Array, "B H"], ...], amounts: Array
+) -> Sum:
+    """As `added`, for compensated sums whose first index is the step."""
+    if amounts.shape != (1, shape[0]):
+        return sums.plus(added(jnp.zeros_like(sums.value), shape, index, amounts))
+    # One episode meets no cell twice, so the rest of the table can be left alone.
+    offsets = flat_index(shape, index)[0]
+    old = Sum(*(entry(x.ravel(), (offsets,)) for x in sums))
+    new = old.plus(amounts[0].astype(old.value.dtype))
+
+    def put(table: Array, entries: Array) -> Array:
+        cells = table.ravel().at[offsets]
+        return cells.set(entries, wrap_negative_indices=False).reshape(table.shape)
+
+    # Without the barrier, XLA would copy each table so as to read it while it is written.
+    return jax.tree.map(put, sums, jax.lax.optimization_barrier(new))
+
+
 def added(
     table: Shaped[Array, "..."],
     shape: tuple[int, ...],
@@ -39,5 +61,5 @@ def added(
     """The table, seen as having this shape, with the amounts added to these cells."""
     offsets, amounts = flat_index(shape, index), amounts.astype(table.dtype)
     # Steps first, as the simulator left them, and not flattened: XLA would copy them one by one.
-    cells = table.ravel().at[offsets.T]
-    return cells.add(amounts.T, wrap_negative_indices=False).reshape(table.shape)
+    cells = table.ravel().at[once(offsets.T)]
+    return cells.add(once(amounts.T), wrap_negative_indices=False).reshape(table.shape)

@@ -13,13 +13,16 @@ from jaxmpp.core.fusion import once
 
 Tree = TypeVar("Tree")
 
-# XLA fuses a chain of slices into its neighbours, but gives a reduction a slow kernel of its
-# own. Past this length the chain costs more to compile than it saves.
-LONGEST_CHAIN = 18
+LONGEST_CHAIN = 18  # past this length, a chain of slices costs more to compile than it saves
+
+
+def _chain_pays(length: int) -> bool:
+    """On a CPU, XLA fuses a chain into its neighbours, but gives a reduction a slow kernel."""
+    return 0 < length <= LONGEST_CHAIN and jax.default_backend() == "cpu"
 
 
 def _fold(pairwise: Callable, whole: Callable, x: Array, axis: int) -> Array:
-    if not 0 < x.shape[axis] <= LONGEST_CHAIN:
+    if not _chain_pays(x.shape[axis]):
         return whole(x, axis=axis)
     slices = (lax.index_in_dim(x, i, axis % x.ndim, keepdims=False) for i in range(x.shape[axis]))
     return functools.reduce(pairwise, slices)
@@ -98,6 +101,8 @@ def weighted_total(x: Shaped[Array, "n ..."], weights: Float[Array, " n"]) -> Fl
     """The sum of the slices of `x`, each times its weight."""
     if len(weights) > LONGEST_CHAIN:
         return jnp.tensordot(weights, x.astype(weights.dtype), 1, precision="highest")
+    if not _chain_pays(len(weights)):
+        return (x * jnp.expand_dims(weights, range(1, x.ndim))).sum(0)
     return functools.reduce(lax.add, (x[i] * weights[i] for i in range(len(weights))))
 
 

@@ -6,20 +6,22 @@ primitive, so the kernel is traced once, when it is lowered, and not once for ea
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from jaxmpp.core.fusion import once, seldom_while
+from jaxmpp.core.fusion import seldom_while
+from jaxmpp.core.grid import LANES, Grid
 
 _CPU_TILE_BYTES = 2**18  # stays in a core's cache
 _ACCELERATOR_TILE_BYTES = 2**28
 _WIDEST_CPU_TILE = 320
-_CPU_LANES = 16
 _DRAFTS_PAY_FROM = 2**20  # bytes in a batch; a second kernel takes a second or two to compile
 
 
@@ -44,8 +46,9 @@ def tiled(
         is_ours: False if the kernel runs a user's code. It is then also traced at once, so that
             errors show, and a sweep's fingerprint follows the edits.
     """
-    arguments = jax.tree.map(lambda x: jnp.asarray(x)[..., None], arguments)
+    arguments = jax.tree.map(jnp.asarray, arguments)
     leaves, tree = jax.tree.flatten(arguments)
+    alone = (jax.ShapeDtypeStruct((*x.shape, 1), x.dtype) for x in leaves)
     shapes, result_tree = jax.tree.flatten(like)
     results = _tiles.bind(
         *leaves,
@@ -53,26 +56,21 @@ def tiled(
         draft=draft,
         tree=tree,
         settings=str(tree),
-        traced=None if is_ours else jax.make_jaxpr(kernel)(*arguments),
+        traced=None if is_ours else jax.make_jaxpr(kernel)(*jax.tree.unflatten(tree, alone)),
+        outer=(),
+        inner=(),
         shapes=tuple((x.shape, x.dtype) for x in shapes),
         bytes_each=bytes_each,
         is_x64=jax.config.values["jax_enable_x64"],
     )
-    return jax.tree.unflatten(result_tree, [jnp.squeeze(x, -1) for x in results])
+    return jax.tree.unflatten(result_tree, results)
 
 
-def cpu_width(problems: int, bytes_each: int) -> int:
-    widest = min(_WIDEST_CPU_TILE, _CPU_TILE_BYTES // bytes_each)
-    if widest < _CPU_LANES:
-        return 1  # a large problem vectorises along its own rows
-    tiles = -(-problems // widest)
-    return min(problems, -(-problems // (tiles * _CPU_LANES)) * _CPU_LANES)
-
-
-def accelerator_width(problems: int, bytes_each: int) -> int:
-    """As few tiles as memory allows, of equal widths, so that almost nothing is padding."""
-    tiles = -(-problems // max(_ACCELERATOR_TILE_BYTES // bytes_each, 1))
-    return -(-problems // tiles)
+def tile_size(bytes_each: int, is_cpu: bool) -> int:
+    if not is_cpu:
+        return max(_ACCELERATOR_TILE_BYTES // bytes_each, 1)
+    size = min(_WIDEST_CPU_TILE, _CPU_TILE_BYTES // bytes_each)
+    return size if size >= LANES else 1  # a large problem vectorises along its own rows
 
 
 def _redone(results: list, is_good: jax.Array, kernel: Callable, tile: list) -> list:
@@ -87,21 +85,23 @@ def _redone(results: list, is_good: jax.Array, kernel: Callable, tile: list) -> 
 
 
 def _on_tiles(
-    *leaves: jax.Array,
+    *given: jax.Array,
+    outer: tuple[int, ...],
+    inner: tuple[int, ...],
     is_cpu: bool,
     kernel: Callable[..., Any],
     draft: Callable[..., tuple[Any, jax.Array]] | None,
     tree: Any,
     bytes_each: int,
+    shapes: tuple,
     is_x64: bool,
     **_: Any,
 ) -> list[jax.Array]:
-    problems = leaves[0].shape[-1]
-    if not is_cpu or problems < _CPU_LANES or problems * bytes_each < _DRAFTS_PAY_FROM:
+    """Each array has the batch axes `outer` in front, and `inner` behind."""
+    rows, columns = math.prod(outer), math.prod(inner)
+    if not is_cpu or rows * columns < max(LANES, _DRAFTS_PAY_FROM / bytes_each):
         draft = None
-    width_of = cpu_width if is_cpu else accelerator_width
-    width = width_of(max(problems, 1), bytes_each // 2 if draft else bytes_each)
-    tiles = -(-problems // width)
+    grid = Grid.of(rows, columns, tile_size(bytes_each // 2 if draft else bytes_each, is_cpu))
 
     def finished(tile: list[jax.Array]) -> list[jax.Array]:
         return jax.tree.leaves(kernel(*jax.tree.unflatten(tree, tile)))
@@ -112,45 +112,46 @@ def _on_tiles(
         results, is_good = draft(*jax.tree.unflatten(tree, tile))
         return _redone(jax.tree.leaves(results), is_good, finished, tile)
 
-    def split(x: jax.Array) -> jax.Array:
-        if spare := tiles * width - problems:
-            x = jnp.concatenate([x, jnp.broadcast_to(x[..., -1:], (*x.shape[:-1], spare))], -1)
-        return jnp.moveaxis(x.reshape(*x.shape[:-1], tiles, width), -2, 0)
-
-    def join(x: jax.Array) -> jax.Array:
-        return jax.lax.collapse(jnp.moveaxis(x, 0, -2), -2)[..., :problems]
+    def fill(number: Any, results: list[jax.Array]) -> list[jax.Array]:
+        found = on_tile([grid.cut(x, number, is_cpu) for x in batch])
+        return [grid.pasted(x, number, part) for x, part in zip(results, found, strict=True)]
 
     with jax.enable_x64(is_x64):
-        if problems == width:
-            return on_tile([once(x) if x.dtype.kind == "f" else x for x in leaves])
-        return [join(x) for x in jax.lax.map(on_tile, [split(x) for x in leaves])]
+        own = slice(len(outer), -len(inner) or None)
+        batch = [x.reshape(rows, *x.shape[own], columns) for x in given]
+        results = [jnp.zeros((rows, *shape, columns), dtype) for shape, dtype in shapes]
+        if grid.tiles == 1:
+            results = fill(np.int32(0), results)
+        elif grid.tiles:
+            results = jax.lax.fori_loop(np.int32(0), np.int32(grid.tiles), fill, results)
+        return [x.reshape(*outer, *x.shape[1:-1], *inner) for x in results]
 
 
-def _fold_axis_into_batch(leaves: list, axes: list, **parameters: Any) -> tuple[list, list]:
+def _with_one_more_axis(
+    leaves: list, axes: list, outer: tuple[int, ...], inner: tuple[int, ...], **parameters: Any
+) -> tuple[list, list]:
+    """The new axis stays last if it is there already, and else goes first, so nothing is moved."""
     first, axis = next(pair for pair in zip(leaves, axes, strict=True) if pair[1] is not None)
-    # The new axis stays last if it is there already, and else goes where moving it copies rows.
-    size, place = first.shape[axis], -1 if axis == first.ndim - 1 else -2
+    size, place = first.shape[axis], -1 if axis == first.ndim - 1 else 0
 
     def placed(x: jax.Array, axis: int | None) -> jax.Array:
         if axis is None:
             x, axis = jnp.broadcast_to(x, (size, *x.shape)), 0
         return jnp.moveaxis(x, axis, place)
 
-    leaves = list(map(placed, leaves, axes))
-    folded = leaves[0].shape[-2:]
-    results = _tiles.bind(*(jax.lax.collapse(x, -2) for x in leaves), **parameters)
-    results = [x.reshape(*x.shape[:-1], *folded) for x in results]
-    return results, [x.ndim + place for x in results]
+    outer, inner = (outer, (*inner, size)) if place else ((size, *outer), inner)
+    results = _tiles.bind(*map(placed, leaves, axes), outer=outer, inner=inner, **parameters)
+    return results, [place % x.ndim for x in results]
 
 
-def _shapes(first: Any, *_: Any, shapes: tuple, **__: Any) -> list:
-    return [jax.core.ShapedArray((*shape, first.shape[-1]), dtype) for shape, dtype in shapes]
+def _shapes(*_: Any, shapes: tuple, outer: tuple, inner: tuple, **__: Any) -> list:
+    return [jax.core.ShapedArray((*outer, *shape, *inner), dtype) for shape, dtype in shapes]
 
 
 _tiles = Primitive("tiles")
 _tiles.multiple_results = True
 _tiles.def_impl(functools.partial(_on_tiles, is_cpu=True))
 _tiles.def_abstract_eval(_shapes)
-batching.primitive_batchers[_tiles] = _fold_axis_into_batch
+batching.primitive_batchers[_tiles] = _with_one_more_axis
 mlir.register_lowering(_tiles, mlir.lower_fun(functools.partial(_on_tiles, is_cpu=False)))
 mlir.register_lowering(_tiles, mlir.lower_fun(functools.partial(_on_tiles, is_cpu=True)), "cpu")

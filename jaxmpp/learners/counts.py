@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxmpp.core.indexing import added
+from jaxmpp.core.indexing import added, summed
 from jaxmpp.core.numerics import (
     Sum,
     as_table,
@@ -89,18 +89,15 @@ class TransitionCounts(NamedTuple):
         residue = 0 if seen.residue is None else seen.residue
         reward = jnp.where(seen.observed, (seen.reward - self.base) + residue, 0)
 
-        def tallied(table: Array, amounts: Array) -> Array:
-            return added(table, (len(table), *shape), (steps, *cell), amounts)
-
-        nothing = jnp.zeros_like(self.rewards.value)
+        cells = (len(self.visits), *shape), (steps, *cell)
         move = (steps, jnp.maximum(seen.next_state, 0), *cell)
         has_moved = seen.observed & (seen.next_state >= 0)
         arrivals = has_moved[..., None] & (seen.next_state[..., None] == view.states[0])
         return self._replace(
             rounds=self.rounds + seen.observed.any(1).sum(dtype=jnp.int32),
-            visits=tallied(self.visits, seen.observed),
-            rewards=self.rewards.plus(tallied(nothing, reward)),
-            squares=self.squares.plus(tallied(nothing, reward**2)),
+            visits=added(self.visits, *cells, seen.observed),
+            rewards=summed(self.rewards, *cells, reward),
+            squares=summed(self.squares, *cells, reward**2),
             moves=added(self.moves, (*self.moves.shape[:2], *shape), move, has_moved),
             has_reached=self.has_reached | arrivals.reshape(-1, *self.has_reached.shape).any(0),
         )

@@ -1,6 +1,6 @@
 """OP4: optimistic about its own payoffs, and pessimistic about the prior."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,6 +9,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxmpp.core import checks
 from jaxmpp.core.compiling import jit
+from jaxmpp.core.fusion import seldom
 from jaxmpp.core.pytree import pytree
 from jaxmpp.learners.bonuses import Bonus, HoeffdingBonus, MixtureBonus, NoiseBonus
 from jaxmpp.learners.counts import OutcomeCounts, TransitionCounts
@@ -23,6 +24,8 @@ from jaxmpp.model.episode import Context, Trajectory
 from jaxmpp.model.interface import Belief
 from jaxmpp.model.tabular import TabularView
 from jaxmpp.planning.backward import Plan, best_plan
+from jaxmpp.solvers.methods import Pivoting, ProjectedGradient, Solver, is_exact
+from jaxmpp.solvers.optimise import Iterate
 
 
 class OP4State(NamedTuple):
@@ -71,17 +74,19 @@ class OP4(Settings):
         priors, beliefs = self.beliefs(view, priors, context)
         q = self._q_function(view, key)
         polish = self._problems_jump(view) or warm.is_polish_due(context, episodes)
-        plan, iterate = best_plan(
-            view.public,
-            values.states(view),
-            beliefs,
-            q,
-            self.solver,
-            values,
-            warm.of(context),
-            polish,
-        )
-        warm = warm.after(context, iterate, episodes, polish)
+        start, last_values = warm.of(context)
+
+        def solved(solver: Solver, start: Iterate, *how: Any) -> tuple[Plan, Iterate]:
+            states = values.states(view)
+            return best_plan(view.public, states, beliefs, q, solver, values, start, *how)
+
+        if self._follows_last_plan(view, start):
+            stepping = replace(self.solver, polish=False)  # type: ignore[type-var]
+            followed = solved(stepping, start, False, last_values)
+            plan, iterate = seldom(polish, lambda found: solved(Pivoting(), found[1]), followed)
+        else:
+            plan, iterate = solved(self.solver, start, polish)
+        warm = warm.after(context, (iterate, plan.value), episodes, polish)
         return OP4State(episodes, priors, values, warm), plan.above(values.origin(view))
 
     @jit
@@ -120,6 +125,12 @@ class OP4(Settings):
 
     def _q_function(self, view: Any, key: PRNGKeyArray) -> Any:
         return lambda step, values, next_value: self.q(view, values, step, next_value, key)
+
+    def _follows_last_plan(self, view: Any, start: Iterate) -> bool:
+        """Whether, between polishes, each step may look ahead to the last plan's values."""
+        takes_steps = type(self.solver) is ProjectedGradient and is_exact(self.solver)
+        has_steps = isinstance(view.public, TabularView) and view.public.horizon > 1
+        return takes_steps and has_steps and start.cuts is None and not self._problems_jump(view)
 
     def _problems_jump(self, view: Any) -> bool:
         """Whether a plan's LPs can be far from the last plan's."""

@@ -75,9 +75,9 @@ def _log_shrinkage(p: Array, q: Array, budget: Array) -> Array:
         grown = (p + rise) / or_one(p)
         log_grown = jnp.where(grown == 1, 1, jnp.log(grown) / or_one(grown - 1)) * rise
         excess = q * d - jnp.where(p > 0, log_grown, 0) - budget
-        return d - jnp.maximum(excess, 0) * (p + rise) / or_one(rise)
+        return once(d - jnp.maximum(excess, 0) * (p + rise) / or_one(rise))
 
-    return newton(newton(jnp.minimum(near, (budget - xlogy(p, p)) / or_one(q))))
+    return newton(newton(once(jnp.minimum(near, (budget - xlogy(p, p)) / or_one(q)))))
 
 
 @pytree

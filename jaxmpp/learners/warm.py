@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxmpp.core.indexing import at_step
 from jaxmpp.model.episode import Context
@@ -20,6 +20,7 @@ class WarmStarts(NamedTuple):
     """One set for each sequence of contexts."""
 
     iterates: Iterate
+    values: Float[Array, "sequences H N"]
     polish_at: Int[Array, " sequences"]
 
     @classmethod
@@ -32,26 +33,30 @@ class WarmStarts(NamedTuple):
             step = jnp.int32(0)
             row, belief = at_step((inputs, beliefs), step)
             q = q_of(step, row, jnp.zeros(states.shape[1]))
-            return jax.vmap(cold_start)(belief.problems(view, step, states[0], q))
+            return jax.vmap(cold_start, belief.state_axis)(
+                belief.problems(view, step, states[0], q)
+            )
 
         axes = (max(view.sequences, 1), view.horizon)
         iterates = jax.tree.map(lambda x: jnp.broadcast_to(x, (*axes, *x.shape)), first_step())
-        return cls(iterates, jnp.zeros(axes[0], jnp.int32))
+        return cls(iterates, jnp.zeros((*axes, states.shape[1])), jnp.zeros(axes[0], jnp.int32))
 
-    def of(self, context: Context | None) -> Iterate:
-        return jax.tree.map(lambda x: x[self._slot(context)], self.iterates)
+    def of(self, context: Context | None) -> tuple[Iterate, Float[Array, "H N"]]:
+        return jax.tree.map(lambda x: x[self._slot(context)], self[:2])
 
     def is_polish_due(self, context: Context | None, episodes: Array) -> Array:
         return episodes >= self.polish_at[self._slot(context)]
 
     def after(
-        self, context: Context | None, iterate: Iterate, episodes: Array, polished: ArrayLike
+        self,
+        context: Context | None,
+        ended: tuple[Iterate, Array],
+        episodes: Array,
+        polished: ArrayLike,
     ) -> "WarmStarts":
         slot = self._slot(context)
         due = jnp.where(polished, episodes + episodes // _POLISH_EVERY, self.polish_at[slot])
-        return jax.tree.map(
-            lambda kept, new: kept.at[slot].set(new), self, WarmStarts(iterate, due)
-        )
+        return jax.tree.map(lambda kept, new: kept.at[slot].set(new), self, WarmStarts(*ended, due))
 
     def _slot(self, context: Any) -> Any:
         return 0 if len(self.polish_at) == 1 else context.number

@@ -39,6 +39,8 @@ class View(Protocol):
 class Belief(Protocol):
     """What a planner believes of each step's prior, and the region to be persuasive for."""
 
+    state_axis: ClassVar[int]  # of the arrays that `problems` returns
+
     @property
     def prior(self) -> Array: ...
 
@@ -177,6 +179,10 @@ class Env(Dynamics, Expectations, Policies, Arguments, Protocol):
     def has_tables(self) -> bool:
         """Of priors, payoffs and transitions, as discounting and the terms of regret need."""
 
+    @property
+    def is_brief(self) -> bool:
+        """Whether planning it takes little more time than the call."""
+
     def scratch_bytes(self) -> int:
         """About how much memory one run needs, beyond its state."""
 
@@ -195,6 +201,10 @@ class Steady:
     """Defaults for an environment that is the same in every episode."""
 
     drifts: ClassVar = False
+
+    @property
+    def is_brief(self) -> bool:
+        return False
 
     @property
     def informed(self) -> Any:

@@ -14,7 +14,7 @@ from jaxmpp.core.randomness import Draw
 
 def default_range(payoffs: Any, is_met: Any, coins: bool) -> Any:
     """The extremes of the payoffs that can be met. Coins whose means allow it show 0 or 1."""
-    xp: Any = jnp if checks.is_traced((payoffs, is_met)) else np
+    xp = checks.library_for((payoffs, is_met))
     low, high = xp.where(is_met, payoffs, np.inf).min(), xp.where(is_met, payoffs, -np.inf).max()
     ends = xp.where(coins & (low >= 0) & (high <= 1), xp.arange(2.0), xp.stack([low, high]))
     return ends if xp is np else jax.lax.stop_gradient(ends)

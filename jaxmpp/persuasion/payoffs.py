@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxmpp.core.checks import is_traced
+from jaxmpp.core.checks import is_traced, library_for
 
 
 def offsets(payoff: np.ndarray, available: Any = None) -> Float[np.ndarray, "... W 1"]:
@@ -37,7 +36,7 @@ def ruled_out(
     receiver: Float[Array, "... W A"], available: Bool[Array, "... A"], margin: ArrayLike = 0.0
 ) -> Float[Array, "... W A"]:
     """Payoffs under which each available action beats the others by more than the margin."""
-    xp: Any = jnp if is_traced((receiver, available, margin)) else np
+    xp = library_for((receiver, available, margin))
     available = available[..., None, :]
     low = xp.where(available, receiver, np.inf).min(-1, keepdims=True)
     high = xp.where(available, receiver, -np.inf).max(-1, keepdims=True)

@@ -38,6 +38,11 @@ class Problem:
         """Whether the robust set's constraints must be found as they bind."""
         return hasattr(self.robust, "worst")
 
+    @property
+    def is_brief(self) -> bool:
+        """Whether solving it takes less time than the call."""
+        return self.sender.size <= 16 and not self.has_cuts and not isinstance(self.receiver, Types)
+
     def scaled_advantages(self) -> tuple[Advantage, Float[Array, "M B *batch"]]:
         """The advantages in [-1, 1], and their units. `B` runs over each type's rivals."""
         by_type = [

@@ -53,20 +53,34 @@ def backward(
     inputs: Any,
     horizon: int,
     terminal: Values,
+    guess: Float[Array, "H N"] | None = None,
 ) -> tuple[Any, Float[Array, "H N"], Any]:
     """From the last step back: `q_of(step, input, next_value)`, then `decide(step, input, q)`.
 
     Each array of `inputs` has a row for every step, or one for them all. Returns each step's `q`,
-    its values, and whatever else `decide` returned.
+    its values, and whatever else `decide` returned. With a `guess` at those values, the steps need
+    not wait for each other: each looks ahead to the guess, and all are taken at once.
     """
 
-    def one_step(next_value: Values, step: Array) -> tuple[Values, tuple]:
-        row = at_step(inputs, step)
+    def one_step(step: Array, row: Any, next_value: Values) -> tuple[Values, tuple]:
         q = q_of(step, row, next_value)
         value, extra = decide(step, row, q)
         return value, (q, value, extra)
 
-    return over_steps(one_step, terminal, jnp.arange(horizon, dtype=jnp.int32), reverse=True)
+    def in_turn(next_value: Values, step: Array) -> tuple[Values, tuple]:
+        return one_step(step, at_step(inputs, step), next_value)
+
+    steps = jnp.arange(horizon, dtype=jnp.int32)
+    if guess is None:
+        return over_steps(in_turn, terminal, steps, reverse=True)
+    leaves, structure = jax.tree.flatten(inputs)
+
+    def at_once(step: Array, next_value: Values, *row: Array) -> tuple:
+        return one_step(step, jax.tree.unflatten(structure, row), next_value)[1]
+
+    axes = (0, 0, *(None if len(x) == 1 else 0 for x in leaves))
+    rows = (x[0] if len(x) == 1 else x for x in leaves)
+    return jax.vmap(at_once, axes)(steps, jnp.concatenate([guess[1:], terminal[None]]), *rows)
 
 
 def best_plan(
@@ -78,13 +92,15 @@ def best_plan(
     inputs: Any = None,
     warm: Iterate | None = None,
     thorough: ArrayLike = True,
+    guess: Float[Array, "H N"] | None = None,
 ) -> tuple[Plan, Iterate]:
     """The Bellman equation with persuasiveness. `q_of` is given its step's row of `inputs`."""
 
     def decide(step: Array, row: tuple, q: Any) -> tuple[Values, Optimum]:
         _, belief, states, warm = row
         problems = belief.problems(view, step, states, q)
-        optimum = jax.vmap(optimise, (0, None, 0, None))(problems, solver, warm, thorough)
+        axes = (belief.state_axis, None, 0, None)
+        optimum = jax.vmap(optimise, axes)(problems, solver, warm, thorough)
         return belief.values(q, optimum.value), optimum
 
     q, value, optima = backward(
@@ -93,6 +109,7 @@ def best_plan(
         (inputs, beliefs, states, warm),
         view.horizon,
         jnp.zeros(states.shape[1], view.sender_range.dtype),
+        guess,
     )
     prior, region = jax.tree.map(
         lambda x: jnp.broadcast_to(x, (view.horizon, *x.shape[1:])), (beliefs.prior, beliefs.region)

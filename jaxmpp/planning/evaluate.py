@@ -1,5 +1,6 @@
 """`evaluate`: the exact value of a policy, given how receivers really respond to it."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -57,7 +58,7 @@ def evaluate(
     return evaluation(env, env.checked_policy(policy), env.checked_context(context), discount)
 
 
-@jit
+@functools.partial(jit, is_brief=lambda env: env.is_brief)
 def evaluation(
     env: Env, policy: Any, context: Context | None, discount: ArrayLike | None = None
 ) -> Evaluation:

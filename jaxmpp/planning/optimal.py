@@ -1,5 +1,6 @@
 """`plan`: the best persuasive policy for a known environment."""
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -56,7 +57,7 @@ def checked_safeguards(env: Env, margin: Any, robust: Any) -> tuple[Any, Any]:
     return margin, None if robust is None else env.checked_region(robust)
 
 
-@jit
+@functools.partial(jit, is_brief=lambda env: env.is_brief)
 def optimal_plan(
     env: Env, context: Context | None, solver: Solver, margin: Any = None, region: Any = None
 ) -> Plan:

@@ -12,10 +12,7 @@ from jaxmpp.core import checks
 from jaxmpp.core.compiling import jit
 from jaxmpp.learners.interface import (
     Learner,
-    assembled,
     replan_growth,
-    require_learner,
-    require_suited,
 )
 from jaxmpp.model.interface import require_env
 from jaxmpp.model.signals import scheme_of
@@ -23,7 +20,8 @@ from jaxmpp.model.tabular import require_tables
 from jaxmpp.runs.commitment import Played
 from jaxmpp.runs.loop import Run
 from jaxmpp.runs.recording import Metric, Recorded
-from jaxmpp.runs.reference import Reference, references, refined_for
+from jaxmpp.runs.reference import Reference, references
+from jaxmpp.runs.run import prepared
 
 _MOST_STEPS = 10**8
 
@@ -46,12 +44,9 @@ def replay(
     if policies:
         require_tables(env.at(0), "policies=True in replay, though not in run,")
     episodes = checks.whole_number("episodes", episodes, 1, _MOST_STEPS // env.public.horizon)
-    require_learner(learner, episodes)
-    require_suited(learner, env, episodes)
     key = jax.random.key(np.uint32(checks.whole_number("seed", seed, 0, 2**32 - 1)))
-    recorded, learner = Recorded.of(metrics, diagnostics, policies), assembled(learner)
-    recorded.layout(env, learner)
-    env, program = refined_for(learner, env), _programs[replan_growth(learner) is not None]
+    env, learner, recorded = prepared(env, learner, episodes, metrics, diagnostics, policies)
+    program = _programs[replan_growth(learner) is not None]
     played = program(env, learner, key, references(env), recorded, episodes)
     variables = _labelled(jax.tree.map(lambda x: np.asarray(x)[:episodes], played))
     coordinates = {"episode": np.arange(1, episodes + 1), "step": np.arange(env.public.horizon)}
@@ -92,8 +87,8 @@ def _replay(
         _, carry = run.advance(jnp.int32(0), run.start(logged=episodes), episodes, episodes, True)
         return carry.log
 
-    return jax.tree.map(lambda x: x[0], jax.vmap(play)(jnp.stack([key, key])))
+    return jax.tree.map(lambda x: x[0], jax.vmap(play)(key[None]))
 
 
-# Batched and compiled as a sweep is, with a schedule or without, so that it rounds alike.
+# Batched and compiled as a sweep of one seed is, with a schedule or without, so it rounds alike.
 _programs = [jit(_replay, many_gathers=flag, static_argnums=5) for flag in (False, True)]

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxmpp.core import checks
 from jaxmpp.core.compiling import jit
+from jaxmpp.core.lanes import preferring_lanes
 from jaxmpp.learners.interface import (
     Learner,
     assembled,
@@ -87,18 +88,28 @@ def run(
     if checks.is_traced(episodes):
         raise TypeError("episodes sets the result's shape, so make it static in your jit.")
     episodes = checks.whole_number("episodes", episodes)
+    env, learner, recorded = prepared(env, learner, episodes, metrics, diagnostics, policies)
+    program = _programs[replan_growth(learner) is not None]
+    return program(env, learner, key, recorded, episodes, final_state)
+
+
+def prepared(
+    env: Any, learner: Learner, episodes: int, *records: Any
+) -> tuple[Any, Learner, Recorded]:
+    """The parts of a run, checked and as the loop takes them. `records` are for `Recorded.of`."""
     require_learner(learner, episodes)
     require_suited(learner, env, episodes)
-    recorded, learner = Recorded.of(metrics, diagnostics, policies), assembled(learner)
-    program = _programs[replan_growth(learner) is not None]
-    return program(refined_for(learner, env), learner, key, recorded, episodes, final_state)
+    learner = assembled(learner)
+    return refined_for(learner, env), learner, Recorded.of(*records)
 
 
 def _run(
     env: Any, learner: Learner, key: PRNGKeyArray, recorded: Recorded, episodes: int, final: bool
 ) -> Metrics:
     this = Run(env, learner, key, references(env), jnp.asarray(checkpoints(episodes)), recorded)
-    _, carry = this.advance(jnp.int32(0), this.start(), episodes, episodes, True)
+    carry = preferring_lanes(
+        lambda run: run.advance(jnp.int32(0), run.start(), episodes, episodes, True)[1], this
+    )
     records = dict(carry.tally.records)
     own = {name: records.pop(name) for name, _ in recorded.metrics}
     return Metrics(

@@ -57,12 +57,16 @@ class Tally(NamedTuple):
 
         def record(progress: tuple) -> tuple:
             slot, kept = progress
-            done = checkpoints[slot] - clock.episode
+            done = 1 if is_single else checkpoints[slot] - clock.episode
             totals = {name: total_after(name, done) for name in self.totals}
             values = {name: x.value if isinstance(x, Sum) else x for name, x in totals.items()}
             row = values, jax.tree.map(lambda x: x[done - 1], policies)
             return slot + 1, jax.tree.map(lambda old, new: old.at[slot].set(new), kept, row)
 
-        slot, kept = jax.lax.while_loop(is_reached, record, (clock.checkpoint, self[1:]))
+        start, is_single = (clock.checkpoint, self[1:]), len(metrics["regret"]) == 1
+        if is_single:  # writing over the next record each time is quicker than asking when
+            slot, kept = clock.checkpoint + is_reached(start), record(start)[1]
+        else:
+            slot, kept = jax.lax.while_loop(is_reached, record, start)
         totals = {name: total_after(name, count) for name in self.totals}
         return Clock(clock.episode + count, slot), Tally(totals, *kept)

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from jaxmpp.core import checks
 from jaxmpp.core.pytree import is_plain_zero, pytree, static
 from jaxmpp.persuasion.program import Program
-from jaxmpp.solvers import highs, primal_dual, simplex
+from jaxmpp.solvers import highs, knapsack, primal_dual, simplex
 from jaxmpp.solvers.incumbent import Incumbent, Point
 from jaxmpp.solvers.polish import polish
 from jaxmpp.solvers.tableau import is_wide, tableau_shape
@@ -45,7 +45,8 @@ class ProjectedGradient:
 
     Attributes:
         steps: The most steps from a cold start: by default none for a small problem and 32 for
-            a large one, or 20,000 with no polish to follow.
+            a large one, or 20,000 with no polish to follow. With a polish, two actions first get
+            a closed form, which as a rule leaves nothing to do.
         warm_steps: The steps inside a learner, which starts from its last solution.
         polish: Whether to finish by pivoting.
         smoothing: Subtracts a quadratic penalty, so that the scheme has a useful gradient in the
@@ -67,11 +68,20 @@ class ProjectedGradient:
         if not is_exact(self):
             steps = self.warm_steps if effort.is_warm else self.steps or 20_000
             return primal_dual.descend(program, best, effort.start, effort.wanted, steps)
-        cold_steps = self.steps or (32 if _steps_pay(program) else 0)
-        if steps := self.warm_steps if effort.is_warm else cold_steps:
-            wanted = effort.wanted & jnp.logical_not(effort.needs_vertex)
-            best = primal_dual.descend(program, best, effort.start, wanted, steps)
-        return _to_vertex(program, best, effort._replace(wanted=effort.wanted & effort.thorough))
+        is_knapsack = _is_knapsack(program)
+        cold_steps = self.steps or (32 if _steps_pay(program) and not is_knapsack else 0)
+
+        def finished(best: Incumbent) -> Incumbent:
+            wanted = effort.wanted & best.is_open if is_knapsack else effort.wanted
+            if steps := self.warm_steps if effort.is_warm else cold_steps:
+                stepping = wanted & jnp.logical_not(effort.needs_vertex)
+                best = primal_dual.descend(program, best, effort.start, stepping, steps)
+            return _to_vertex(program, best, effort._replace(wanted=wanted & effort.thorough))
+
+        if not is_knapsack:
+            return finished(best)
+        best = Knapsack().improve(program, best, effort)
+        return jax.lax.cond(best.is_open.any(), finished, lambda best: best, best)
 
 
 @pytree
@@ -79,7 +89,8 @@ class Pivoting:
     """An exact, batched simplex method in JAX. It leaves a very large problem to HiGHS.
 
     Attributes:
-        pivots: The most pivots. The default is far more than any problem has been seen to need.
+        pivots: The most pivots. The default is far more than any problem has been seen to need,
+            and with two actions it tries the closed form first.
     """
 
     pivots: int | None = static(None)
@@ -89,9 +100,19 @@ class Pivoting:
             object.__setattr__(self, "pivots", checks.whole_number("pivots", self.pivots))
 
     def improve(self, program: Program, best: Incumbent, effort: Effort) -> Incumbent:
-        if effort.is_warm:
+        if self.pivots is None and _is_knapsack(program):
+            best = Knapsack().improve(program, best, effort)
+        elif effort.is_warm:
             best = best.offered(program, *effort.start, effort.wanted)
         return _to_vertex(program, best, effort, self.pivots)
+
+
+@pytree
+class Knapsack:
+    """The closed form for two actions, alone. It compiles at once, and seldom leaves a gap."""
+
+    def improve(self, program: Program, best: Incumbent, effort: Effort) -> Incumbent:
+        return best.offered(program, *knapsack.filled(program), effort.wanted)
 
 
 @pytree
@@ -104,6 +125,11 @@ class ExactLP:
 
 def _cells(program: Program) -> int:
     return math.prod(tableau_shape(*program.obedience.shape[:3]))
+
+
+def _is_knapsack(program: Program) -> bool:
+    _, columns, constraints = program.obedience.shape[:3]
+    return constraints == 1 < columns and _cells(program) <= _LARGEST_TABLEAU
 
 
 def _steps_pay(program: Program) -> bool:

@@ -114,7 +114,7 @@ def descend(
         return Point(scheme, once(jnp.maximum(point.prices - dual_step / balance * slack, 0)))
 
     if steps <= _FEW_STEPS and not smoothed:
-        point = jax.lax.fori_loop(0, steps, lambda _, point: operator(point, 1), start, unroll=True)
+        point = functools.reduce(lambda point, _: operator(point, 1), range(steps), start)
         best = best.offered(program, point.scheme, point.prices, wanted)
         return best._replace(steps=best.steps + steps * wanted.astype(jnp.int32))
 

@@ -93,7 +93,7 @@ def _pivot(
     kept = body * _mask(~in_row, body)[:, None] * _mask(~in_column, body)
     is_settled = _is_at(level, jnp.where(active, leaving, -1))
     return Tableau(
-        body=_cancelled(kept, column[:, None] * new_row, tolerances),
+        body=once(_cancelled(kept, column[:, None] * new_row, tolerances)),
         level=jnp.where(is_settled, in_row * step, _cancelled(level, column * step, tolerances)),
         cost=jnp.maximum(jnp.where(in_column, 0, cost) + once(take(cost, entering)) * new_row, 0),
         basic=jnp.where(in_row, take(nonbasic, entering), basic),

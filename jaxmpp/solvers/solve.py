@@ -1,5 +1,6 @@
 """`solve`: the sender's best persuasive scheme for one prior."""
 
+import functools
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -96,7 +97,7 @@ def solve(
     return _solve(problem, offset, available, solver)
 
 
-@jit
+@functools.partial(jit, is_brief=lambda problem: problem.is_brief)
 def _solve(problem: Problem, offset: Any, available: Any, solver: Solver) -> Solution:
     dtype = jnp.result_type(*jax.tree.leaves(problem))
     problem = jax.tree.map(lambda x: x.astype(dtype), problem)

@@ -1,7 +1,6 @@
 """The machine that a sweep runs on."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -46,30 +45,28 @@ def on_the_host() -> Any:
         return contextlib.nullcontext()
 
 
-def _mesh() -> Mesh:
-    return Mesh(np.array(jax.local_devices()), ("runs",))
+def shardings(devices: list) -> tuple[NamedSharding, NamedSharding]:
+    """For what the runs share, and for what they do not."""
+    mesh = Mesh(np.array(devices), ("runs",))
+    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("runs"))
 
 
 def placed(shared: Any, batch: Any) -> tuple[Any, Any]:
-    """Both on the devices, as `across_devices` takes them."""
+    """Both on the local devices, as `across_devices` takes them."""
     if jax.local_device_count() == 1:
         return jax.device_put((shared, batch), jax.local_devices()[0])
-    whole, split = (NamedSharding(_mesh(), spec) for spec in _specs())
-    return jax.device_put(shared, whole), jax.device_put(batch, split)
+    return jax.device_put((shared, batch), shardings(jax.local_devices()))
 
 
-def across_devices(function: Callable) -> Callable:
-    """Split `function(shared, batch) -> (shared, batch)` over all local devices.
+def across_devices(function: Callable, devices: list) -> Callable:
+    """Split `function(shared, batch) -> (shared, batch)` over the devices.
 
     Each device then runs its own loops, and never waits for another's slowest problem.
     """
-    if jax.local_device_count() == 1:
+    if len(devices) == 1:
         return function
+    whole, split = shardings(devices)
+    specs = (whole.spec, split.spec)
     return jax.shard_map(
-        function, mesh=_mesh(), in_specs=_specs(), out_specs=_specs(), check_vma=False
+        function, mesh=whole.mesh, in_specs=specs, out_specs=specs, check_vma=False
     )
-
-
-@functools.cache
-def _specs() -> tuple[PartitionSpec, PartitionSpec]:
-    return PartitionSpec(), PartitionSpec("runs")

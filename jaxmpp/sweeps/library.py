@@ -47,8 +47,10 @@ def _is_fixed(name: str, value: Any) -> bool:
 
 def _of(x: Any, module: str) -> Any:
     if isinstance(x, type):
-        is_home = x.__module__ == module
-        return [_of(value, "") for _, value in members(x)] if is_home else x.__qualname__
+        if x.__module__ != module:
+            return x.__qualname__
+        generated = (*getattr(x, "_fields", ()), "_field_defaults", "_make", "_replace", "_asdict")
+        return [_of(value, "") for name, value in members(x) if name not in generated]
     x = getattr(x, "fget", x)
     while not _is_users_function(x) and hasattr(x, "__wrapped__"):
         x = x.__wrapped__

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from jaxmpp.core.compiling import Recent, afresh, compiler_options, is_settled
+from jaxmpp.core.compiling import Recent, afresh, collecting_later, compiler_options, is_settled
 from jaxmpp.core.describing import Description, digest
 from jaxmpp.core.fingerprint import Fingerprint, used_inputs
 from jaxmpp.core.lanes import in_lanes
@@ -131,22 +131,23 @@ class Program:
 
     def stepper(self, shared: Inputs, own: Inputs) -> Callable:
         """`(shared, own) -> (clock, state)` for a block. Each input is None in one of the two."""
-
-        def build() -> Callable:
-            function = jaxpr_as_fun(self._traced()[1])
-
-            def one_run(shared: Inputs, own: Inputs) -> tuple[jax.Array, Leaves]:
-                inputs = [b if a is None else a for a, b in zip(shared, own, strict=True)]
-                clock, *state = function(*jax.tree.leaves(inputs))
-                return clock, state
-
-            def step_block(shared: Inputs, own: Inputs) -> tuple[jax.Array, Leaves]:
-                return in_lanes(one_run)(Inputs(*shared), Inputs(*own))
-
-            return across_devices(step_block)
-
         options = compiler_options(many_gathers=replan_growth(self.parts[1]) is not None)
-        return self._compiled(self.facts.digest, build, (tuple(shared), tuple(own)), options)
+        arguments = (tuple(shared), tuple(own))
+        return self._compiled(self.facts.digest, self.block, arguments, options)
+
+    def block(self, devices: list | None = None) -> Callable:
+        """What `stepper` compiles, by default for the local devices."""
+        function = jaxpr_as_fun(self._traced()[1])
+
+        def one_run(shared: Inputs, own: Inputs) -> tuple[jax.Array, Leaves]:
+            inputs = [b if a is None else a for a, b in zip(shared, own, strict=True)]
+            clock, *state = function(*jax.tree.leaves(inputs))
+            return clock, state
+
+        def step_block(shared: Inputs, own: Inputs) -> tuple[jax.Array, Leaves]:
+            return in_lanes(one_run)(Inputs(*shared), Inputs(*own))
+
+        return across_devices(step_block, devices or jax.local_devices())
 
     def _compiled(
         self, computes: str, build: Callable, arguments: tuple, options: dict[str, Any]
@@ -154,6 +155,7 @@ class Program:
         leaves, structure = jax.tree.flatten(arguments)
         variant = digest([computes, str(structure), [x.shape for x in leaves], options])
 
+        @collecting_later()
         def compile_it() -> Callable:
             name = self._name and digest([self._name, variant])
             function = trace_cache.function(name, build, arguments)
@@ -173,6 +175,7 @@ class Program:
             return self._traces
 
 
+@collecting_later()
 def _trace(env: Any, learner: Learner, recorded: Recorded) -> tuple[Any, Any, Facts]:
     """The programs of the reference and of one run. A run whose clock is 0 starts itself."""
 

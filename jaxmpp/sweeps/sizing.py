@@ -42,7 +42,7 @@ def block_size(
     is_short = seeds <= _FEW_SEEDS and seeds * episodes <= _FEW_EPISODES
     if is_cpu and is_short and _SHARED_SIZE / 2 < runs <= 8 * _FEW_SEEDS:
         sizes = sizes[sizes <= max(2, min(_SHARED_SIZE, 32 // lanes))][-1:]
-    elif is_cpu and each >= 2**18:  # XLA rounds a batch of one differently, so small runs avoid it
+    elif is_cpu and (runs == 1 or each >= 2**18):
         sizes = np.append(1, sizes)
     sizes = np.minimum(chosen.get("size", sizes), [most])
     rounds = np.maximum(np.ceil(runs / sizes / machine.devices) / workers, 1)

@@ -18,7 +18,7 @@ _ELEMENTWISE = {
     *("erf", "erf_inv", "exp", "exp2", "expm1", "log", "log1p", "logistic", "tanh"),
     *("eq", "ge", "gt", "is_finite", "le", "lt", "ne", "select_n", "and", "not", "or", "xor"),
     *("shift_left", "shift_right_arithmetic", "shift_right_logical"),
-    *("convert_element_type", "copy", "once", "stop_gradient"),
+    *("convert_element_type", "copy", "once", "stop_gradient", "threefry"),
 }
 _PARTS = 10
 _FROM_THE_FRONT = {

@@ -46,6 +46,10 @@ def _unstacked(outside: Sequence, inside: Sequence) -> int:
     return sum(a.aval.shape == b.aval.shape for a, b in zip(outside, inside, strict=True))
 
 
+def varying_in_any(branches: Sequence, flags: Flags) -> list[bool]:
+    return list(map(any, zip(*(varying_results(x, flags) for x in branches), strict=True)))
+
+
 def varying_results(closed: Any, flags: Flags) -> list[bool]:
     """Which results of a program vary, given which of its arguments do."""
     varying = {x for x, flag in zip(closed.jaxpr.invars, flags, strict=True) if flag}
@@ -55,11 +59,13 @@ def varying_results(closed: Any, flags: Flags) -> list[bool]:
 
     for equation in closed.jaxpr.eqns:
         name, given = equation.primitive.name, read(equation.invars)
-        if not any(given):
+        if not any(given) or name == "anywhere":
             continue
         results = [True] * len(equation.outvars)
         if name in CALLS:
             results = varying_results(equation.params[CALLS[name]], given)
+        elif name == "cond" and not given[0]:
+            results = varying_in_any(equation.params["branches"], given[1:])
         elif name in ("scan", "while") and (loop := Loop.of(equation, given)):
             stacked = (
                 varying_results(equation.params["jaxpr"], loop.arguments) if name == "scan" else []

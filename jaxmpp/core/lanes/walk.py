@@ -1,5 +1,6 @@
 """Running a traced program, with its loops, on a batch."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from jax import lax
 from jax.extend.core import Literal
 
 from jaxmpp.core.lanes.rules import Lanes, Value
-from jaxmpp.core.lanes.variation import CALLS, Flags, Loop, varying_results
+from jaxmpp.core.lanes.variation import CALLS, Flags, Loop, varying_in_any, varying_results
 
 _FEWEST_LANES = 8  # a narrower batch leaves most of a vector empty
 
@@ -66,8 +67,12 @@ def _apply(lanes: Lanes, equation: Any, xs: list[Value]) -> list[Value]:
         return _run(lanes, params[CALLS[name]], xs)
     if not any(x.varies for x in xs):
         return [Value(x, False) for x in bind(*(x.array for x in xs))]
+    if name == "anywhere":
+        return [Value(bind(xs[0].array.any())[0], False)]
     if name in ("scan", "while") and (loop := Loop.of(equation, [x.varies for x in xs])):
         return _scan(lanes, loop, params, xs) if name == "scan" else _while(lanes, loop, params, xs)
+    if name == "cond" and not xs[0].varies:
+        return _cond(lanes, params["branches"], xs)
     shape = equation.outvars[0].aval.shape if equation.outvars else ()
     found = lanes.apply(name, params, bind, xs, shape)
     if found is None:
@@ -109,6 +114,17 @@ def _while(lanes: Lanes, loop: Loop, p: dict, xs: list[Value]) -> list[Value]:
 
     start = _carried(lanes, xs[loop.first :], loop.carried)
     return _values(lax.while_loop(test, body, start), loop.carried)
+
+
+def _cond(lanes: Lanes, branches: Sequence, xs: list[Value]) -> list[Value]:
+    given = [x.varies for x in xs[1:]]
+    results = varying_in_any(branches, given)
+
+    def branch(program: Any, arrays: list) -> list:
+        return _carried(lanes, _run(lanes, program, _values(arrays, given)), results)
+
+    functions = [functools.partial(branch, program) for program in branches]
+    return _values(lax.switch(xs[0].array, functions, [x.array for x in xs[1:]]), results)
 
 
 def _values(arrays: Sequence, flags: Flags) -> list[Value]:

@@ -32,6 +32,7 @@ class FreePrior:
     radii: Float[Array, "... W A"]  # of his payoffs
     gain: Any = None
     has_cuts: ClassVar = False
+    state_axis: ClassVar = 0
 
     def problems(self, view: TabularView, step: Array, states: Array, q: Array) -> Self:
         return replace(self, gain=q - jax.vmap(_floor)(q)[:, None, None])

@@ -1,7 +1,7 @@
 """The default OPPS: OP4's intervals and bonus, in an LP of the plain size, with no run length."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -72,7 +72,8 @@ def _rise(mean: Array, variance: Array, budget: Array) -> Array:
     return once(jnp.minimum(jnp.minimum(as_coin, as_seen), 1 - mean))
 
 
-class HopefulBelief(NamedTuple):
+@pytree
+class HopefulBelief:
     """
     Attributes:
         problem: With axes for steps and states, and as yet no gain.
@@ -82,6 +83,7 @@ class HopefulBelief(NamedTuple):
 
     problem: HopefulProblem
     exploring: Float[Array, "... S"] | None
+    state_axis: ClassVar = 0
 
     @property
     def prior(self) -> Array:

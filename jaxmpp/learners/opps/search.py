@@ -80,7 +80,7 @@ class OptimisticSearch:
         plan, iterate = best_plan(
             view, view.states, beliefs, q, self.solver, state.values, start, polish
         )
-        warm = state.warm.after(None, iterate, state.episodes, polish)
+        warm = state.warm.after(None, (iterate, plan.value), state.episodes, polish)
         return state._replace(plans=state.plans + 1, warm=warm), self.reported(view, state, plan)
 
     @jit
@@ -112,7 +112,7 @@ class OptimisticSearch:
     def start(self, state: OPPSState) -> tuple[Iterate, ArrayLike]:
         """Where the solver starts, and whether it must finish, as a few steps would fall behind."""
         warm, is_scheduled = state.warm, replan_growth(self) is not None
-        return warm.of(None), is_scheduled or warm.is_polish_due(None, state.episodes)
+        return warm.of(None)[0], is_scheduled or warm.is_polish_due(None, state.episodes)
 
     def reported(self, view: TabularView, state: OPPSState, plan: Plan) -> Plan:
         return plan.above(state.values.origin(view))

@@ -100,7 +100,7 @@ class TextbookOPPS(OptimisticSearch):
 
     def start(self, state: OPPSState) -> tuple[Iterate, ArrayLike]:
         """From the last prices alone. The last scheme could pass as optimal without being so."""
-        last = state.warm.of(None)
+        last, _ = state.warm.of(None)
         return last._replace(scheme=jnp.zeros_like(last.scheme)), True
 
     def reported(self, view: TabularView, state: OPPSState, plan: Plan) -> Plan:

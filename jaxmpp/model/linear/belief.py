@@ -1,6 +1,6 @@
 """A belief about a continuous outcome's mean, and the programs on bins that follow from it."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -44,12 +44,14 @@ class MeanBelief:
     region: Intervals | None
     bins: int = static()
     margin: Float[Array, "..."] | None = None
+    state_axis: ClassVar = -1
 
     def edges(self, view: LinearView) -> Float[Array, " edges"]:
         return view.noise.edges(self.prior, *self._ends(), self.bins)
 
     def problems(self, view: LinearView, step: Array, states: Array, q: LinearQ) -> Program:
-        return map_in_lanes(lambda state: self.program(view, step, state, q), states)
+        programs = map_in_lanes(lambda state: self.program(view, step, state, q), states)
+        return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), programs)
 
     def program(self, view: LinearView, step: ArrayLike, state: Array, q: LinearQ) -> Program:
         """One state's program. Its last column reveals, and has no constraint of its own."""

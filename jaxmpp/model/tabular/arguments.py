@@ -37,8 +37,7 @@ def repeated(view: TabularView, policy: Any) -> Any:
         return policy
     checks.require_distributions("scheme", scheme)
     scheme = checks.shaped("scheme", scheme, outcomes=view.shape[2], signals=None)
-    xp = jnp if checks.is_traced(scheme) else np
-    scheme = xp.broadcast_to(scheme, (*view.shape[:2], *scheme.shape))
+    scheme = checks.library_for(scheme).broadcast_to(scheme, (*view.shape[:2], *scheme.shape))
     return Signals(scheme, policy.intended) if isinstance(policy, Signals) else scheme
 
 

@@ -1,6 +1,6 @@
 """A belief about a finite prior, and the one-shot problems that follow from it."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 from jaxtyping import Array, Float
@@ -35,6 +35,7 @@ class PriorBelief:
     prior: Float[Array, "... W"]
     region: Any = None
     margin: Float[Array, "..."] | None = None
+    state_axis: ClassVar = 0
 
     def problems(self, view: TabularView, step: Array, states: Array, q: Array | SplitQ) -> Problem:
         def problem(payoffs: Array, gain: Array, prior: Array, region: Any) -> Problem:

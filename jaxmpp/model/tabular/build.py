@@ -174,7 +174,7 @@ class _Tables:
             for k, table in enumerate(receiver.payoffs)
         ]
         messages(len(shares), self.sizes["actions"])
-        return Types(shares, _library(payoffs).stack(payoffs))
+        return Types(shares, checks.library_for(payoffs).stack(payoffs))
 
     def prior(self, prior: Any) -> Any:
         rank = checks.numeric("prior", prior).ndim
@@ -194,11 +194,6 @@ class _Tables:
         return Labels(*(tuple(map(str, known.get(a, range(self.sizes[a])))) for a in _AXES))
 
 
-def _library(arrays: Any) -> Any:
-    """NumPy where it can, for its float64 and since it compiles nothing."""
-    return jnp if checks.is_traced(arrays) else np
-
-
 def _mask(name: str, table: Any, **axes: int) -> Any:
     return checked_mask(table, **axes)
 
@@ -214,7 +209,7 @@ def _incentives(payoffs: Any, available: Any) -> tuple[Any, Any]:
 
 def _origin(table: Any, counts: Any, axes: tuple[int, ...]) -> Any:
     """An offset that the entries that count share. Taking it off makes none of them larger."""
-    xp = _library((table, counts))
+    xp = checks.library_for((table, counts))
     low, high = (
         xp.where(counts, table, np.inf).min(axes),
         xp.where(counts, table, -np.inf).max(axes),

@@ -243,6 +243,10 @@ class TabularEnv(Steady):
             raise ValueError("A tabular environment is planned exactly, so drop resolution.")
         return [self]
 
+    @property
+    def is_brief(self) -> bool:
+        return self.sender.size <= 256 and self.shares is None
+
     def scratch_bytes(self) -> int:
         cells = self.sender.size // self.public.shape[3] * len(self.public.messages)
         return 8 * cells * self.sender.dtype.itemsize * self.usable.shape[0] * self.public.shape[3]
