@@ -7,7 +7,10 @@ import os
 import subprocess
 import sys
 
-SECTIONS = ("accuracy", "solver", "peers", "studies", "opps", "interfaces", "scale", "versus")
+SECTIONS = (
+    *("studies", "growth", "opps", "solver", "peers", "interfaces", "scale", "versus"),
+    *("h100", "accuracy"),
+)
 
 if unknown := set(sys.argv[1:]) - set(SECTIONS):
     sys.exit(f"Unknown section {unknown.pop()!r}. Choose from: {', '.join(SECTIONS)}.")

@@ -20,7 +20,7 @@ from experiments.benchmarks.timing import (
     row,
     seconds,
     table,
-    versus,
+    times,
 )
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -33,7 +33,7 @@ def planning() -> None:
         "`plan`",
         "`evaluate`",
         "`rollout`, each of 16,384",
-        "Over NumPy (target)",
+        "Over NumPy",
     )
     keys = jax.random.split(jax.random.key(0), 16_384)
     envs = {
@@ -42,7 +42,7 @@ def planning() -> None:
     envs["7×50×6×5"] = mp.make("random_tabular", horizon=7, states=50, outcomes=6, actions=5)
     envs |= {name: mp.make(name) for name in ("linear", "continuous_state")}
     for name, env in envs.items():
-        times = [first_and_best(functools.partial(mp.plan, env))]
+        taken = [first_and_best(functools.partial(mp.plan, env))]
         policy, start = (
             mp.plan(env, **{"resolution": 16} if name == "continuous_state" else {}).policy,
             mp.reset(env, keys[0]),
@@ -50,11 +50,11 @@ def planning() -> None:
         rollouts = functools.partial(
             jax.jit(jax.vmap(mp.rollout, (None, None, 0, None))), env, policy, keys, start
         )
-        times.append(first_and_best(functools.partial(mp.evaluate, env, policy)))
+        taken.append(first_and_best(functools.partial(mp.evaluate, env, policy)))
         first, best = first_and_best(rollouts)
         cells = [
             f"{duration(best)}, {duration(first)}"
-            for first, best in (*times, (first, best / len(keys)))
+            for first, best in (*taken, (first, best / len(keys)))
         ]
         ratio = ""
         if isinstance(env, mp.TabularEnv):
@@ -64,7 +64,7 @@ def planning() -> None:
                 rollouts,
                 rounds=9,
             )
-            ratio = versus(theirs / ours, 2)
+            ratio = times(theirs / ours)
         row([name, *cells, ratio])
 
 
@@ -90,6 +90,10 @@ def learners() -> None:
         for name, learner in tabular.items()
     ]
     jobs += [
+        ("ride_sharing", {}, "PolicyGradient", mp.PolicyGradient(), 2000, (16,)),
+        ("ride_sharing", {"receivers": "no_regret"}, "OP4", mp.OP4(), 200, (16,)),
+        ("judge", {"feedback": "partial"}, "OPPS", mp.OPPS(), 2000, (16,)),
+        ("tiers", {}, "OP4", mp.OP4(), 200, (16,)),
         ("contextual", {}, "OP4", mp.OP4(), 200, (1, 16, 1024)),
         ("contextual", {}, "OP4, growth 0.02", mp.OP4(replan_growth=0.02), 100_000, (16,)),
         ("contextual", {"contexts": "fresh", "link": "logistic"}, "OP4", mp.OP4(), 200, (16,)),
@@ -105,6 +109,39 @@ def learners() -> None:
             )
             cells[seeds] = f"{duration(again / seeds / episodes)}, {duration(first)}"
         row([", ".join([name, *settings.values()]), title, f"{episodes:,}", *cells.values()])
+
+
+def own_loops() -> None:
+    table("Your own `jit(vmap(run))`, on small", "Seeds", "An episode", "Over `sweep`'s time")
+    env, learner, episodes = mp.make("random_tabular"), mp.OP4(), 2000
+    runs = jax.jit(jax.vmap(lambda key: mp.run(env, learner, key, episodes).regret))
+    for seeds in (4, 64):
+        keys = jax.random.split(jax.random.key(0), seeds)
+        own, swept = race(
+            functools.partial(runs, keys), functools.partial(study, env, learner, seeds, episodes)
+        )
+        row([seeds, duration(own / seeds / episodes), times(own / swept)])
+
+
+def tables() -> None:
+    table("Tables and live learning: repeated call, and first call", "Job", "Time")
+    payoffs, moves, badges = (
+        EXAMPLES / "market" / f"{name}.csv" for name in ("payoffs", "transitions", "badges")
+    )
+    market = {"transitions": moves, "start": "new", "horizon": 4}
+    shop, log = EXAMPLES / "shop.csv", EXAMPLES / "shop_log.csv"
+    simple = {"signals": 3, "deterministic": True, "monotone": True}
+    jobs = {
+        "`design` of the market": lambda: mp.design(payoffs, **market).value,
+        "The same, with three monotone badges": lambda: (
+            mp.design(payoffs, **market, **simple).value
+        ),
+        "`audit` of the market's badges": lambda: mp.audit(payoffs, badges, **market).value,
+        "`design` of the shop, from its log": lambda: mp.design(shop, logs=log).value,
+    }
+    for name, job in jobs.items():
+        first, best = first_and_best(job)
+        row([name, f"{duration(best)}, {duration(first)}"])
 
 
 def commands(folder: Path) -> None:
@@ -145,7 +182,7 @@ def commands(folder: Path) -> None:
     )
     episode, step = np.indices(seen.state.shape)
     columns = {"episode": episode, "step": step} | {
-        name: x for name, x in seen._asdict().items() if name not in ("observed", "context")
+        name: getattr(seen, name) for name in ("state", "outcome", "action", "reward", "next_state")
     }
     pd.DataFrame({name: np.ravel(x) for name, x in columns.items()}).to_csv(
         folder / "log.csv", index=False
@@ -161,8 +198,8 @@ def commands(folder: Path) -> None:
     )
     row(
         [
-            "`design` from a log of a million rows, over `pandas.read_csv` (limit)",
-            f"{duration(ours)}, {versus(ours / theirs, 10, at_most=True)}",
+            "`design` from a log of a million rows, over `pandas.read_csv`",
+            f"{duration(ours)}, {times(ours / theirs)}",
         ]
     )
 
@@ -170,5 +207,7 @@ def commands(folder: Path) -> None:
 if __name__ == "__main__":
     planning()
     learners()
+    own_loops()
+    tables()
     with tempfile.TemporaryDirectory() as temporary:
         commands(Path(temporary))

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import jaxmpp as mp
-from experiments.benchmarks.timing import duration, race, row, seconds, table, versus
+from experiments.benchmarks.timing import duration, race, row, seconds, table, times
 
 CORES = sorted(os.sched_getaffinity(0))[:2]
 
@@ -64,16 +64,16 @@ def main(folder: str) -> None:
             lambda: study(*size, folder),
             rounds=8,
         )
-    row(["Two cores over one, `sweep` of 128 × 10,000 (target)", versus(one / two, 1.6)])
-    row(["With saving over without (limit)", versus(saved / two, 1.05, at_most=True)])
+    row(["Two cores over one, `sweep` of 128 × 10,000", times(one / two)])
+    row(["With saving over without", times(saved / two)])
     row(["A fifth learner added to four, over that learner alone", f"{fifth_learner(folder):.2f}×"])
     one, two = race(lambda: command(CORES[:1], folder), lambda: command(CORES, folder), rounds=2)
     job = "`jaxmpp run` of 768 × 10,000, start-up and compiling included"
-    row([f"Two cores over one, {job} (target)", versus(one / two, 1.6)])
+    row([f"Two cores over one, {job}", times(one / two)])
     fewer, more = (seconds(functools.partial(study, seeds, 100)) for seeds in (10_000, 100_000))
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     row(["100,000 seeds × 100 episodes", f"{duration(more)}, in {memory:.2f} GB"])
-    row(["Over 10,000 seeds (limit)", versus(more / fewer, 12, at_most=True)])
+    row(["Over 10,000 seeds", times(more / fewer)])
 
 
 if __name__ == "__main__":

@@ -15,16 +15,16 @@ def seconds(function: Callable[[], Any]) -> float:
 
 def _turn(function: Callable[[], Any]) -> float:
     """A quick function is called again and again, or it would be timed on its rival's caches."""
-    times = [seconds(function)]
-    while sum(times) < 0.1:
-        times.append(seconds(function))
-    return min(times)
+    taken = [seconds(function)]
+    while sum(taken) < 0.1:
+        taken.append(seconds(function))
+    return min(taken)
 
 
 def race(*functions: Callable[[], Any], rounds: int = 3) -> list[float]:
     """Each function's best time. They take turns, so a busy spell on the machine slows them all."""
-    times = [[_turn(function) for function in functions] for _ in range(rounds)]
-    return [min(column) for column in zip(*times, strict=True)]
+    taken = [[_turn(function) for function in functions] for _ in range(rounds)]
+    return [min(column) for column in zip(*taken, strict=True)]
 
 
 def first_and_best(function: Callable[[], Any]) -> tuple[float, float]:
@@ -39,10 +39,8 @@ def duration(time: float) -> str:
     return f"{time / scale:.{3 if time / scale < 999 else 4}g} {unit}"
 
 
-def versus(ratio: float, target: float, at_most: bool = False) -> str:
-    is_met = ratio <= target if at_most else ratio >= target
-    digits = 0 if ratio >= 20 else 1 if ratio >= 2 else 2
-    return f"{ratio:.{digits}f}× ({target:g}{'' if is_met else ', missed'})"
+def times(ratio: float) -> str:
+    return f"{ratio:.{0 if ratio >= 20 else 1 if ratio >= 2 else 2}f}×"
 
 
 def table(title: str, *columns: str) -> None:

@@ -23,7 +23,7 @@ ENVS = {
 
 @mp.pytree
 class SpreadBonus:
-    """A bonus that ignores the variance, as OP4's default in jaxmpp 0.2 did."""
+    """A bonus that ignores the variance, and follows only the spread of the payoffs."""
 
     def factor(self, evidence: mp.Evidence) -> Array:
         return 0.25 * evidence.spread * jnp.sqrt(jnp.log(math.e + evidence.rounds))
