@@ -137,7 +137,7 @@ def tables() -> None:
             mp.design(payoffs, **market, **simple).value
         ),
         "`audit` of the market's badges": lambda: mp.audit(payoffs, badges, **market).value,
-        "`design` of the shop, from its log": lambda: mp.design(shop, logs=log).value,
+        "`design` of the shop, from its log": lambda: mp.design(shop, logs=log, horizon=4).value,
     }
     for name, job in jobs.items():
         first, best = first_and_best(job)

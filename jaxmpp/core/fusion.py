@@ -27,6 +27,11 @@ def once(x: Num[Array, "*shape"]) -> Num[Array, "*shape"]:
     return _once.bind(x)
 
 
+def copied_back(x: Num[Array, "... B"]) -> Num[Array, "... B"]:
+    """The identity, for a loop's next carry. Written in place, a batch would not be vectorised."""
+    return once(x) if x.shape[-1] > 1 else x
+
+
 def in_row_order(x: Shaped[Array, "*shape"]) -> Shaped[Array, "*shape"]:
     """The identity. A GPU would otherwise put off a transposition, and repeat it in each user."""
     return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)

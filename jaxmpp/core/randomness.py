@@ -10,6 +10,7 @@ from jax.interpreters import batching, mlir
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
 
 from jaxmpp.core.fusion import once
+from jaxmpp.core.grid import LANES
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _DRAWS_PER_BRANCH = 256
@@ -42,6 +43,8 @@ def _rounds(first_key: Array, second_key: Array, left: Array, right: Array) -> t
 def _rounds_on_cpu(*words: Array) -> list[Array]:
     """A kernel there has one result, and one for each word would do all the rounds twice."""
     left, right = _rounds(*words)
+    if left.shape[-1:] < (LANES,):  # pairs pay only in a loop that vectorises
+        return [left, right]
     is_left = np.array([True, False])
     return list(jnp.unstack(once(jnp.where(is_left, left[..., None], right[..., None])), axis=-1))
 

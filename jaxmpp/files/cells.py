@@ -29,7 +29,7 @@ def locate(
         codes, names = sheet.labels(column, may_be_blank=True)
         if len(names) > 1:
             cause = f"{column} is {names[-1]!r}, but the payoff table has no {column} column"
-            sheet.fail(codes, cause)
+            sheet.fail(codes, cause + ". Give a horizon, or a discount" * (column == "step"))
         return np.zeros(len(sheet), int)
     if column != "step":
         return sheet.labels(column, labels, may_be_blank)[0]

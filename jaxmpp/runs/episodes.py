@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from jaxmpp.core.compiling import jit
+from jaxmpp.core.lanes import preferring_lanes
 from jaxmpp.core.randomness import Stream
 from jaxmpp.model import simulate
 from jaxmpp.model.episode import Position, Trajectory
@@ -74,4 +75,5 @@ def _rollout(env: Env, policy: Any, key: PRNGKeyArray, start: Position | None) -
         responses = behaviour(env, announced.policy, None).response
         announced = Announcement.of(env, announced.policy, responses).for_many_episodes(env)
         env = env.for_many_episodes()
-    return simulate.play(env, announced, start, Stream.of(key))
+        return simulate.play(env, announced, start, Stream.of(key))
+    return preferring_lanes(simulate.play, env, announced, start, Stream.of(key))

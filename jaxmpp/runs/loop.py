@@ -5,6 +5,7 @@ drawn in chunks. Periods and chunks follow from the learner's schedule alone, so
 checkpoints nor the points at which the host stops the loop can change a result.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -38,6 +39,9 @@ class Carry(NamedTuple):
     memory: Any  # the receivers'
     tally: Tally
     log: Played | None = None  # of each episode, in a replay
+
+
+Progress = tuple[Clock, Carry]
 
 
 @pytree
@@ -82,17 +86,34 @@ class Run:
         """
         run, stream = replace(self, env=self.env.for_many_episodes()), Stream.of(self.key)
 
-        def is_due(progress: tuple[Clock, Carry]) -> Array:
+        def is_due(until: ArrayLike, progress: Progress) -> Array:
             first = progress[0].episode
             return (first < until) & (may_cut | (self.period(first) <= last - first))
 
-        def next_period(progress: tuple[Clock, Carry]) -> tuple[Clock, Carry]:
-            first = progress[0].episode
-            end = first + jnp.minimum(self.period(first), last - first)
-            return run._play_period(stream, *progress, end)
+        def periods(run: Run, until: ArrayLike, progress: Progress) -> Progress:
+            def next_period(progress: Progress) -> Progress:
+                first = progress[0].episode
+                end = first + jnp.minimum(self.period(first), last - first)
+                return run._play_period(stream, *progress, end)
 
-        clock = Clock(episode, (self.checkpoints <= episode).sum(dtype=jnp.int32))
-        clock, carry = jax.lax.while_loop(is_due, next_period, (clock, carry))
+            return jax.lax.while_loop(functools.partial(is_due, until), next_period, progress)
+
+        def to_next_checkpoint(progress: Progress) -> Progress:
+            """The records stay out of the inner loop, which is quicker if all it holds is small."""
+            (first, slot), carry = progress
+            due = self.checkpoints[slot]
+            start = Clock(first, jnp.int32(0)), carry._replace(tally=carry.tally.one_row())
+            part = replace(run, checkpoints=due[None])
+            (end, passed), after = periods(part, jnp.minimum(until, due), start)
+            tally = carry.tally.with_row(slot, after.tally)
+            return Clock(end, slot + passed), after._replace(tally=tally)
+
+        start = Clock(episode, (self.checkpoints <= episode).sum(dtype=jnp.int32)), carry
+        if replan_growth(self.learner) is None:
+            is_left = functools.partial(is_due, until)
+            clock, carry = jax.lax.while_loop(is_left, to_next_checkpoint, start)
+        else:
+            clock, carry = periods(run, until, start)
         return clock.episode, carry
 
     def period(self, episode: Array) -> Array:
@@ -105,9 +126,7 @@ class Run:
         # The factor keeps a product such as 0.02 × 150 from rounding to just below 3.
         return jnp.clip(growth * episode * (1 + 2e-7), 1, longest).astype(jnp.int32)
 
-    def _play_period(
-        self, stream: Stream, clock: Clock, carry: Carry, end: Array
-    ) -> tuple[Clock, Carry]:
+    def _play_period(self, stream: Stream, clock: Clock, carry: Carry, end: Array) -> Progress:
         """The sender commits to a policy, receivers meet it, and everyone learns."""
         state, commitment_for, width = self._commit(stream.at(clock.episode), clock.episode, carry)
 
@@ -117,7 +136,7 @@ class Run:
             commitment = commitment_for(env, start.context)
             return commitment.play(env, index, start, stream.at(number), self.metrics)
 
-        def chunk(progress: tuple[Clock, Carry]) -> tuple[Clock, Carry]:
+        def chunk(progress: Progress) -> Progress:
             clock, carry = progress
             numbers = clock.episode + jnp.arange(width, dtype=jnp.int32)
             played = jax.vmap(episode, (0, None, None))(numbers, carry.past, carry.memory)
@@ -173,9 +192,7 @@ class Run:
             return reference_for(env, context)
         return jax.tree.map(lambda x: x[0 if context is None else context.number], self.reference)
 
-    def _learn(
-        self, clock: Clock, carry: Carry, played: Played, count: ArrayLike
-    ) -> tuple[Clock, Carry]:
+    def _learn(self, clock: Clock, carry: Carry, played: Played, count: ArrayLike) -> Progress:
         """Take in the first `count` episodes of a chunk."""
         env, (state, past, memory, tally, log) = self.env.at(clock.episode), carry
         first: Trajectory = jax.tree.map(lambda x: x[0], played.seen)

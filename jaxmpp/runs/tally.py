@@ -34,6 +34,14 @@ class Tally(NamedTuple):
         }
         return cls(totals, *rows_of((layout, policy), checkpoints))
 
+    def one_row(self) -> "Tally":
+        return Tally(self.totals, *jax.tree.map(lambda x: x[:1], self[1:]))
+
+    def with_row(self, slot: Array, part: "Tally") -> "Tally":
+        """The totals of a tally with `one_row`, and that row in this slot."""
+        kept = jax.tree.map(lambda old, new: old.at[slot].set(new[0]), self[1:], part[1:])
+        return Tally(part.totals, *kept)
+
     def plus(
         self,
         metrics: dict[str, Array],

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmpp.core.fusion import once
+from jaxmpp.core.fusion import copied_back, once
 from jaxmpp.core.numerics import first_largest, positions, smallest, total
 from jaxmpp.persuasion.program import PerConstraint, Scheme
 from jaxmpp.solvers import tableau as tableaux
@@ -93,7 +93,7 @@ def _pivot(
     kept = body * _mask(~in_row, body)[:, None] * _mask(~in_column, body)
     is_settled = _is_at(level, jnp.where(active, leaving, -1))
     return Tableau(
-        body=once(_cancelled(kept, column[:, None] * new_row, tolerances)),
+        body=copied_back(_cancelled(kept, column[:, None] * new_row, tolerances)),
         level=jnp.where(is_settled, in_row * step, _cancelled(level, column * step, tolerances)),
         cost=jnp.maximum(jnp.where(in_column, 0, cost) + once(take(cost, entering)) * new_row, 0),
         basic=jnp.where(in_row, take(nonbasic, entering), basic),

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ _ELEMENTWISE = {
     *("shift_left", "shift_right_arithmetic", "shift_right_logical"),
     *("convert_element_type", "copy", "once", "stop_gradient", "threefry"),
 }
-_PARTS = 10
+_PARTS, _THIN = 10, 4
 _FROM_THE_FRONT = {
     *(f"reduce_{name}" for name in ("and", "max", "min", "or", "prod", "sum")),
     *("argmax", "argmin", "cummax", "cummin", "cumsum"),
@@ -84,14 +85,19 @@ class Lanes(NamedTuple):
         """A short sum of products, which fuses with its neighbours as a matrix product does not."""
         summed, shared = p["dimension_numbers"]
         longest = LONGEST_CHAIN * (2 if left.varies and right.varies else 1)
-        if len(summed[0]) != 1 or not 0 < left.shape[summed[0][0]] <= longest:
+        if len(summed[0]) != 1 or not (length := left.shape[summed[0][0]]):
+            return None
+        # A matrix product would first move the lanes of its factors, which pays only if it is wide.
+        common = length * math.prod(left.shape[axis] for axis in shared[0])
+        is_thin = min(math.prod(x.shape) for x in (left, right)) <= _THIN * common
+        if length > longest and not (is_thin and left.varies and right.varies):
             return None
         if left.array.dtype != right.array.dtype or p["preferred_element_type"] not in (
             None,
             left.array.dtype,
         ):
             return None
-        full, factors = (left.shape[summed[0][0]], *shape), []
+        full, factors = (length, *shape), []
         following = itertools.count(1 + len(shared[0]))
         for x, (axis,), batch in zip((left, right), summed, shared, strict=True):
             fixed = {axis: 0} | {old: 1 + new for new, old in enumerate(batch)}
