@@ -11,7 +11,7 @@ import jaxmpp as mp
 from experiments.common import finish
 from jaxmpp.analysis.figures import panels
 
-LEARNER, EPISODES = mp.OP4(replan_growth=0.05), 10**4
+LEARNER, SEEDS, EPISODES = mp.OP4(replan_growth=0.05), 32, 10**4
 linear = functools.partial(mp.make, "linear", states=10, contexts=1)
 contextual = functools.partial(mp.make, "contextual", contexts=64)
 AXES = {  # the environment, the sizes, and the power in the bound
@@ -43,7 +43,7 @@ def as_table(states: int) -> mp.TabularEnv:
     )
 
 
-def regrets(make: functools.partial, axis: str, sizes: list[int], seeds: int) -> np.ndarray:
+def regrets(make: functools.partial, axis: str, sizes: list[int], seeds: int = SEEDS) -> np.ndarray:
     results = mp.sweep(make, LEARNER, grid={f"env.{axis}": sizes}, seeds=seeds, episodes=EPISODES)
     return results.regret[..., -1].mean("seed").squeeze().values
 
@@ -51,7 +51,7 @@ def regrets(make: functools.partial, axis: str, sizes: list[int], seeds: int) ->
 figure, (grid,) = panels(1, 4, (3.2, 3.3))
 rows = {}
 for axes, (axis, (make, sizes, power)) in zip(grid, AXES.items(), strict=True):
-    curves = {"OP4": regrets(make, axis, sizes, 4)}
+    curves = {"OP4": regrets(make, axis, sizes)}
     if axis == "states":
         curves["OP4 without features"] = regrets(functools.partial(as_table), axis, sizes, 2)
     for name, curve in curves.items():

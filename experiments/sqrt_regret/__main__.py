@@ -6,21 +6,21 @@ import jaxmpp as mp
 from experiments.common import SCHEDULE, finish
 from jaxmpp.analysis.figures import panels
 
-EPISODES = 10**5
+SEEDS, EPISODES = 32, 10**5
 LINKS = ("identity", "logistic")
 every, scheduled = mp.OP4(), mp.OP4(**SCHEDULE)
-SETTINGS = {  # a name for each run, with its environment, learner and seeds
+SETTINGS = {  # a name for each run, with its environment and learner
     "Tabular": {
-        family: (mp.make("random_tabular", family=family, rewards="bernoulli"), every, 20)
+        family: (mp.make("random_tabular", family=family, rewards="bernoulli"), every)
         for family in ("small", "medium", "irregular")
     },
-    "Contextual": {link: (mp.make("contextual", link=link), scheduled, 20) for link in LINKS}
+    "Contextual": {link: (mp.make("contextual", link=link), scheduled) for link in LINKS}
     | {
-        f"{link}, fresh": (mp.make("contextual", link=link, contexts="fresh"), every, 4)
+        f"{link}, fresh": (mp.make("contextual", link=link, contexts="fresh"), every)
         for link in LINKS
     },
     "Linear": {
-        f"{name}, {link}": (mp.make(name, link=link), scheduled, 2)
+        f"{name}, {link}": (mp.make(name, link=link), scheduled)
         for name in ("linear", "continuous_state")
         for link in LINKS
     },
@@ -29,8 +29,8 @@ SETTINGS = {  # a name for each run, with its environment, learner and seeds
 figure, (grid,) = panels(1, 3, (4.2, 3.6))
 rows = {}
 for axes, (setting, runs) in zip(grid, SETTINGS.items(), strict=True):
-    for name, (env, learner, seeds) in runs.items():
-        results = mp.sweep(env, learner, seeds=seeds, episodes=EPISODES)
+    for name, (env, learner) in runs.items():
+        results = mp.sweep(env, learner, seeds=SEEDS, episodes=EPISODES)
         curve = results.regret.mean("seed").squeeze()
         axes.loglog(curve.episode, curve, label=name)
         revealing = mp.sweep(env, mp.FullRevelation(), seeds=2, episodes=200).regret[..., -1].mean()
