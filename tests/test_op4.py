@@ -75,6 +75,23 @@ def test_a_plan_looks_ahead_to_the_last_one_only_while_the_data_have_hardly_grow
         last = found
 
 
+def test_one_episode_at_a_time_sums_as_a_batch_does_whatever_the_unobserved_steps_hold():
+    env, learner = mp.make("random_tabular", horizon=3, states=3), mp.OP4()
+    view, seen = env.public, recorded(env, 40)
+    seen = seen._replace(observed=seen.observed.at[:, 2].set(False))
+    first = learner.init(view)
+    whole = learner.update(view, first, seen)
+    # Counted from step 2, these name the cells of step 1.
+    seen = jax.tree.map(lambda x: x.at[:, 2].set(x[:, 1]), seen)._replace(observed=seen.observed)
+    seen = seen._replace(state=seen.state.at[:, 2].add(-3))
+    rows = jax.tree.map(lambda x: x[:, None], seen)
+    apart, _ = jax.lax.scan(lambda state, row: (learner.update(view, state, row), 0), first, rows)
+    assert whole.values.squares.value.sum() > 5
+    for name in ("rewards", "squares"):
+        found, expected = (getattr(state.values, name).value for state in (apart, whole))
+        np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
 def test_kl_intervals_are_never_too_small_and_hardly_too_large():
     for n in (1, 3, 20, 1000, 10**6, 10**8):
         hits = np.unique(np.round(n * np.array([0, 1e-6, 1e-3, 0.1, 0.25, 0.5, 0.9, 0.999, 1])))

@@ -1,7 +1,8 @@
-"""What one turn of a compiled program's main loop launches on a GPU, read from its text."""
+"""What one turn of a compiled program's largest loop launches on a GPU, read from its text."""
 
 import math
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 _INSTRUCTION = re.compile(r" +(?:ROOT )?%(\S+) = (\(.+?\)|\S+) ([\w-]+)\((.*?)\)(.*)")
@@ -48,7 +49,13 @@ def main_loop(text: str) -> Work:
         body = called(loop, "body")
         return Work(*map(sum, zip(*(of_instruction(x, body) for x in body.values()), strict=True)))
 
-    turn = max(of_body(x) for x in module["ENTRY"].values() if x.opcode == "while")
+    def loops(scope: Computation) -> Iterator[Instruction]:
+        for x in scope.values():
+            if x.opcode == "while":
+                yield x
+                yield from loops(called(x, "body"))
+
+    turn = max(map(of_body, loops(module["ENTRY"])))
     return turn._replace(waits=turn.waits + 1)
 
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, ArrayLike, Shaped
+from jaxtyping import Array, Shaped
 
 from jaxmpp.core.fusion import in_row_order, once
 
@@ -32,7 +31,7 @@ class Grid(NamedTuple):
         return self.down * self.across
 
     def cut(
-        self, x: Shaped[Array, "rows ... columns"], tile: ArrayLike, is_cpu: bool
+        self, x: Shaped[Array, "rows ... columns"], tile: Array | int, is_cpu: bool
     ) -> Shaped[Array, "... B"]:
         own = x.shape[1:-1]
         part = jax.lax.dynamic_slice(x, self._corner(tile, x), (self.height, *own, self.width))
@@ -43,15 +42,15 @@ class Grid(NamedTuple):
         return part.reshape(merged) if x.dtype == bool else once(once(part).reshape(merged))
 
     def pasted(
-        self, x: Shaped[Array, "rows ... columns"], tile: ArrayLike, part: Shaped[Array, "... B"]
+        self, x: Shaped[Array, "rows ... columns"], tile: Array | int, part: Shaped[Array, "... B"]
     ) -> Shaped[Array, "rows ... columns"]:
         part = jnp.moveaxis(part.reshape(*part.shape[:-1], self.height, self.width), -2, 0)
         return jax.lax.dynamic_update_slice(x, part, self._corner(tile, x))
 
-    def _corner(self, tile: ArrayLike, x: Array) -> list:
+    def _corner(self, tile: Array | int, x: Array) -> list:
         """The last tiles overlap those before them, as JAX keeps a slice within bounds."""
-        row, column = (op(tile, np.int32(self.across)) for op in (jax.lax.div, jax.lax.rem))
-        return [row * self.height, *[np.int32(0)] * (x.ndim - 2), column * self.width]
+        row, column = tile // self.across, tile % self.across
+        return [row * self.height, *[0 * row] * (x.ndim - 2), column * self.width]
 
 
 def _evenly(length: int, size: float) -> tuple[int, int]:

@@ -40,8 +40,9 @@ def summed(
     if amounts.shape != (1, shape[0]):
         return sums.plus(added(jnp.zeros_like(sums.value), shape, index, amounts))
     # One episode meets no cell twice, so the rest of the table can be left alone.
-    offsets = flat_index(shape, index)[0]
-    old = Sum(*(entry(x.ravel(), (offsets,)) for x in sums))
+    # A step that adds nothing may hold any index, and is sent past the end.
+    offsets = jnp.where(amounts != 0, flat_index(shape, index), sums.value.size)[0]
+    old = Sum(*(jnp.take(x.ravel(), offsets, mode="clip") for x in sums))
     new = old.plus(amounts[0].astype(old.value.dtype))
 
     def put(table: Array, entries: Array) -> Array:

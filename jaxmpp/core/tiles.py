@@ -12,7 +12,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
@@ -121,9 +120,9 @@ def _on_tiles(
         batch = [x.reshape(rows, *x.shape[own], columns) for x in given]
         results = [jnp.zeros((rows, *shape, columns), dtype) for shape, dtype in shapes]
         if grid.tiles == 1:
-            results = fill(np.int32(0), results)
+            results = fill(0, results)
         elif grid.tiles:
-            results = jax.lax.fori_loop(np.int32(0), np.int32(grid.tiles), fill, results)
+            results = jax.lax.fori_loop(0, grid.tiles, fill, results)
         return [x.reshape(*outer, *x.shape[1:-1], *inner) for x in results]
 
 
