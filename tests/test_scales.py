@@ -229,3 +229,19 @@ def test_pandas_inputs_are_matched_by_label():
         mp.solve(prior.rename({"guilty": "Guilty"}), receiver, sender)
     with pytest.raises(ValueError, match="'guilty' twice"):
         mp.solve(prior.rename({"innocent": "guilty"}), receiver, sender)
+
+
+@pytest.mark.parametrize("horizon", [1, 4])
+def test_warm_steps_keep_up_with_exact_solves_beside_a_rare_ruinous_outcome(horizon):
+    """A lender hears "no", "yes" or "a little" of borrowers, a few of whom are frauds."""
+    his = [[0] * 5, [-2e5, -300, -40, 60, 250], [-3e4, -60, -5, 40, 90]]
+    hers = [[0, 0, 0, 0, 40], [5, 30, 30, 32, 35], [2, 12, 12, 14, 15]]
+    tables = np.transpose([his, hers], (0, 2, 1))[:, None]
+    prior = [1e-4, 0.1999, 0.3, 0.3, 0.2]
+    env = mp.tabular(prior, *tables, np.ones((1, 5, 3, 1)), [1], horizon=horizon)
+    default, exact = (
+        mp.run(env, mp.OP4(solver=solver), jax.random.key(0), 60_000 // horizon)
+        for solver in (mp.ProjectedGradient(), mp.Pivoting())
+    )
+    assert default.regret[-1] <= 1.1 * exact.regret[-1]
+    assert default.violations[-1] == 0

@@ -61,6 +61,12 @@ class Program:
         """Negative where the receiver would deviate."""
         return total(self.terms(scheme))
 
+    def admits(self, scheme: Scheme) -> Bool[Array, "*batch"]:
+        """Whether a scheme that was once repaired is still persuasive. An empty one is not."""
+        terms = self.terms(scheme)
+        is_met = once(jnp.where(holds(2 * total(terms), total(jnp.abs(terms))), 1.0, 0.0))
+        return smallest(smallest(is_met)) * total(scheme[0]) > 0.5
+
     def priced_gain(self, prices: PerConstraint) -> Float[Array, "W A *batch"]:
         """The Lagrangian's coefficients."""
         return self.gain + total(self.obedience * prices, 2)

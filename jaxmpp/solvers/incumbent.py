@@ -51,6 +51,12 @@ class Incumbent(NamedTuple):
         """Whether more work is due. A NaN problem gets none."""
         return self.gap > target_gap(self.value.dtype)
 
+    def keeping(self, program: Program, scheme: Scheme, wanted: Array) -> "Incumbent":
+        """With an earlier solution, if it is still persuasive and better. It needs no repair."""
+        value = program.value(scheme)
+        is_better = wanted & (value > self.value) & program.admits(scheme)
+        return Incumbent(*choose(is_better, (scheme, value), self[:2]), *self[2:])
+
     def offered(
         self, program: Program, scheme: Scheme, prices: PerConstraint, wanted: Array | bool = True
     ) -> "Incumbent":

@@ -67,7 +67,7 @@ class ProjectedGradient:
     def improve(self, program: Program, best: Incumbent, effort: Effort) -> Incumbent:
         if not is_exact(self):
             steps = self.warm_steps if effort.is_warm else self.steps or 20_000
-            return primal_dual.descend(program, best, effort.start, effort.wanted, steps)
+            return _stepped(program, best, effort, steps, effort.wanted)
         is_knapsack = _is_knapsack(program)
         cold_steps = self.steps or (32 if _steps_pay(program) and not is_knapsack else 0)
 
@@ -75,7 +75,8 @@ class ProjectedGradient:
             wanted = effort.wanted & best.is_open if is_knapsack else effort.wanted
             if steps := self.warm_steps if effort.is_warm else cold_steps:
                 stepping = wanted & jnp.logical_not(effort.needs_vertex)
-                best = primal_dual.descend(program, best, effort.start, stepping, steps)
+                rough = stepping & ~effort.thorough
+                best = _stepped(program, best, effort._replace(wanted=stepping), steps, rough)
             return _to_vertex(program, best, effort._replace(wanted=wanted & effort.thorough))
 
         if not is_knapsack:
@@ -121,6 +122,16 @@ class ExactLP:
 
     def improve(self, program: Program, best: Incumbent, effort: Effort) -> Incumbent:
         return polish(program, best, effort.wanted, highs.solved, effort.retries)
+
+
+def _stepped(
+    program: Program, best: Incumbent, effort: Effort, steps: int, is_final: Bool[Array, " B"]
+) -> Incumbent:
+    """On uneven scales, a few steps can lead far from a good start, which is then kept."""
+    best = primal_dual.descend(program, best, effort.start, effort.wanted, steps)
+    if effort.is_warm and not isinstance(program, primal_dual.Smoothed):
+        return best.keeping(program, effort.start.scheme, is_final)
+    return best
 
 
 def _cells(program: Program) -> int:
