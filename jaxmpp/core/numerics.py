@@ -122,9 +122,11 @@ def inner(a: Float[Array, "n ..."], b: Float[Array, "..."]) -> Float[Array, " n"
 def as_table(flat: Float[Array, " cells"], shape: tuple[int, ...]) -> Float[Array, "..."]:
     """`flat.reshape(shape)`, computed while it is still flat.
 
-    XLA would otherwise move its arithmetic into a later transposition, which is a scalar loop. It
-    does not do that to an array that is read twice.
+    On a CPU, XLA would otherwise move its arithmetic into a later transposition, which is a scalar
+    loop. It does not do that to an array that is read twice.
     """
+    if jax.default_backend() != "cpu":
+        return flat.reshape(shape)
     flat = once(flat)
     return (flat + 0 * flat[0]).reshape(shape)
 

@@ -50,7 +50,10 @@ def _rounds_on_cpu(*words: Array) -> list[Array]:
 
 
 def _batched(words: list[Array], axes: list[int | None]) -> tuple[list[Array], list[int]]:
-    size, place = next((x.shape[i], i) for x, i in zip(words, axes, strict=True) if i is not None)
+    """The new axis goes last, where a scan over the steps leaves it."""
+    size, place = next(
+        (x.shape[i], x.ndim - 1) for x, i in zip(words, axes, strict=True) if i is not None
+    )
     alike = jax.vmap(lambda *words: words, tuple(axes), place, axis_size=size)(*words)
     return _threefry.bind(*alike), [place, place]
 

@@ -54,7 +54,7 @@ class ProjectedGradient:
     """
 
     steps: int | None = static(None)
-    warm_steps: int = static(3)
+    warm_steps: int = static(1)
     polish: bool = static(True)
     smoothing: Float[ArrayLike, ""] = static(0.0, only_if_zero=True)
 
