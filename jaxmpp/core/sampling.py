@@ -64,8 +64,8 @@ def coin(heads: Array, tails: Array, draw: Draw) -> Array:
 
 
 def _passed(ends: list[Array], draw: Draw) -> Int[Array, ""]:
-    passed = sum((jnp.where(end <= draw, 1.0, 0.0) for end in ends), jnp.zeros(draw.shape))
-    return once(passed).astype(jnp.int32)
+    none = jnp.zeros(draw.shape, jnp.int32)
+    return once(sum(((end <= draw).astype(jnp.int32) for end in ends), none))
 
 
 def _search(ends: Ends, row: tuple, draw: Draw) -> Int[Array, ""]:
