@@ -116,7 +116,7 @@ def _timings(is_cpu: bool) -> Iterator[tuple[str, Callable[[], Line]]]:
 
 def _speed(name: str, seeds: int, learner: Any = None, options: Any = (), size: int = 0) -> Line:
     """The rate leaves out what a sweep of one episode costs."""
-    if not all(compiling.is_known(*option) for option in dict(options).items()):
+    if not compiling.are_known(*dict(options).items()):
         return "this JAX does not offer that", None
 
     def run(episodes: int) -> tuple[xr.Dataset, float]:

@@ -30,6 +30,7 @@ Function = TypeVar("Function", bound=Callable)
 _OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_llvm_disable_expensive_passes": True}
 # JAX 0.10's older emitters compile in half the time, but their gathers are slower.
 _QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False}
+_BRIEF = {"xla_backend_optimization_level": 0}
 chosen_options: dict[str, Any] = {}  # for `jaxmpp check` to try
 _DATA = (jax.Array, np.ndarray, np.generic, int, float, str)
 
@@ -122,10 +123,10 @@ class Recent:
 
 
 @functools.cache
-def is_known(option: str, value: Any) -> bool:
+def are_known(*options: tuple[str, Any]) -> bool:
     """XLA's options come and go between releases, and it refuses one that it does not know."""
     try:
-        jax.jit(lambda: 0).lower().compile({option: value})
+        jax.jit(lambda: 0).lower().compile(dict(options))
     except jax.errors.JaxRuntimeError:
         return False
     return True
@@ -133,11 +134,11 @@ def is_known(option: str, value: Any) -> bool:
 
 def compiler_options(many_gathers: bool = False, is_brief: bool = False) -> dict[str, Any]:
     """A brief program compiles in a third of the time, and may run ten times as long."""
-    wanted = _OPTIONS | ({} if many_gathers else _QUICK_TO_COMPILE)
-    wanted |= {"xla_backend_optimization_level": 0} if is_brief else {}
-    is_cpu = jax.default_backend() == "cpu"
-    known = {name: value for name, value in wanted.items() if is_cpu and is_known(name, value)}
-    return known | chosen_options
+    if jax.default_backend() != "cpu":
+        return dict(chosen_options)
+    wanted = _OPTIONS | ({} if many_gathers else _QUICK_TO_COMPILE) | (_BRIEF if is_brief else {})
+    knows_all = are_known(*(_OPTIONS | _QUICK_TO_COMPILE | _BRIEF).items())
+    return dict(x for x in wanted.items() if knows_all or are_known(x)) | chosen_options
 
 
 def jit(

@@ -16,6 +16,7 @@ from jaxtyping import Array, ArrayLike, Bool, Num, Shaped
 
 Tree = TypeVar("Tree")
 _MOST_UNROLLED = 6
+_LARGE = 64
 
 
 def once(x: Num[Array, "*shape"]) -> Num[Array, "*shape"]:
@@ -30,6 +31,11 @@ def once(x: Num[Array, "*shape"]) -> Num[Array, "*shape"]:
 def copied_back(x: Num[Array, "... B"]) -> Num[Array, "... B"]:
     """The identity, for a loop's next carry. Written in place, a batch would not be vectorised."""
     return once(x) if x.shape[-1] > 1 else x
+
+
+def out_of_place(x: Num[Array, "*shape"]) -> Num[Array, "*shape"]:
+    """As `copied_back`, for an array that is large enough to repay a kernel of its own."""
+    return once(x) if jnp.size(x) >= _LARGE else x
 
 
 def in_row_order(x: Shaped[Array, "*shape"]) -> Shaped[Array, "*shape"]:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Shaped
 
-from jaxmpp.core.fusion import once
+from jaxmpp.core.fusion import once, out_of_place
 from jaxmpp.core.numerics import Sum
 
 
@@ -31,6 +31,11 @@ def at_step(tree: Any, step: Int[Array, ""]) -> Any:
         return x[0] if len(x) == 1 else jax.lax.dynamic_index_in_dim(x, step, keepdims=False)
 
     return jax.tree.map(part, tree)
+
+
+def by_step(x: Shaped[Array, "B H"]) -> Shaped[Array, "B H"]:
+    """The identity, computed with the steps first, as the simulator leaves its episodes."""
+    return out_of_place(x.T).T
 
 
 def summed(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from jaxmpp.core.fusion import once
+from jaxmpp.core.fusion import once, out_of_place
 
 Tree = TypeVar("Tree")
 
@@ -92,9 +92,9 @@ class Sum(NamedTuple):
         return cls(jnp.zeros(shape), jnp.zeros(shape))
 
     def plus(self, term: Float[Array, "..."]) -> "Sum":
-        corrected = term - self.excess
-        value = self.value + corrected
-        return Sum(value, (value - self.value) - corrected)
+        corrected = out_of_place(term - self.excess)
+        value = out_of_place(self.value + corrected)
+        return Sum(value, out_of_place((value - self.value) - corrected))
 
 
 def weighted_total(x: Shaped[Array, "n ..."], weights: Float[Array, " n"]) -> Float[Array, "..."]:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxmpp.core.indexing import added, summed
+from jaxmpp.core.indexing import added, by_step, summed
 from jaxmpp.core.numerics import (
     Sum,
     as_table,
@@ -87,7 +87,7 @@ class TransitionCounts(NamedTuple):
         steps, shape = jnp.arange(view.horizon, dtype=jnp.int32), view.shape[1:]
         cell = (seen.state, seen.outcome, seen.action)
         residue = 0 if seen.residue is None else seen.residue
-        reward = jnp.where(seen.observed, (seen.reward - self.base) + residue, 0)
+        reward = jnp.where(seen.observed, by_step((seen.reward - self.base) + residue), 0)
 
         cells = (len(self.visits), *shape), (steps, *cell)
         move = (steps, jnp.maximum(seen.next_state, 0), *cell)

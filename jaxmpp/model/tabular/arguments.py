@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxmpp.core import checks
+from jaxmpp.core.placement import held
 from jaxmpp.model.signals import Signals, scheme_of
 from jaxmpp.model.tabular.view import TabularView
 from jaxmpp.persuasion.robust import Intervals, L1Ball
@@ -27,8 +28,9 @@ def checked_policy(view: TabularView, policy: Any) -> Array | Signals:
     intended = checks.shaped("intended", intended, signals=signals, **by_type)
     is_action = (intended % 1 == 0) & (intended >= -1) & (intended < view.shape[3])
     checks.require("intended", intended, is_action, "it must be an action's index, or -1 for none")
-    intended = jnp.asarray(intended.reshape(signals, -1), jnp.int32)
-    return Signals(scheme, jnp.broadcast_to(intended, (signals, types)))
+    intended = intended.reshape(signals, -1).astype(np.int32)
+    intended = checks.library_for(intended).broadcast_to(intended, (signals, types))
+    return Signals(scheme, held(intended))
 
 
 def repeated(view: TabularView, policy: Any) -> Any:
