@@ -3,10 +3,10 @@
 import collections
 import datetime
 import platform
-from importlib import metadata
 from typing import Any
 
 import jax
+import jaxlib
 import numpy as np
 
 from jaxmpp import __version__
@@ -30,7 +30,7 @@ def new_study(
 ) -> Study:
     numbers = {source: n for n, source in enumerate(dict.fromkeys(x.job.source for x in series))}
     versions = {"jaxmpp": __version__, "python": platform.python_version()}
-    versions |= {name: metadata.version(name) for name in ("jax", "jaxlib", "numpy")}
+    versions |= {library.__name__: library.__version__ for library in (jax, jaxlib, np)}
     machine = {
         "device": pool.machine.kind,
         "devices": pool.machine.devices,
