@@ -16,7 +16,7 @@ from experiments.benchmarks.timing import duration, row, seconds, table
 
 ROOT = Path(__file__).parents[2]
 COMMIT, WANTED = os.environ.get("COMMIT", "54c7e0e"), os.environ.get("JOBS", "")
-_ROUNDS = 2
+_ROUNDS, _SECONDS = 2, 30  # at least
 _ABLATIONS = """
 import jaxmpp as mp
 env = mp.make("random_tabular")
@@ -77,7 +77,10 @@ def main(other: Path) -> None:
 
     table("A new process", "Job", COMMIT, "Now", "Ratio")
     for name in filter(re.compile(WANTED).search, PROCESSES):
-        theirs, ours = (new_process(tree, *PROCESSES[name]) for tree in trees)
+        turns = []
+        while len(turns) < _ROUNDS or sum(map(sum, turns)) < _SECONDS:
+            turns.append([new_process(tree, *PROCESSES[name]) for tree in trees])
+        theirs, ours = map(min, zip(*turns, strict=True))
         row([name, duration(theirs), duration(ours), f"{theirs / ours:.2f}×"])
 
     table("Once compiled", "Job", COMMIT, "Now", "Ratio", "Regret or value: then, now")

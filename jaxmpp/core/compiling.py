@@ -30,7 +30,7 @@ Function = TypeVar("Function", bound=Callable)
 _OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_llvm_disable_expensive_passes": True}
 # JAX 0.10's older emitters compile in half the time, but their gathers are slower.
 _QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False}
-_BRIEF = {"xla_backend_optimization_level": 0}
+_LEVEL = "xla_backend_optimization_level"
 chosen_options: dict[str, Any] = {}  # for `jaxmpp check` to try
 _DATA = (jax.Array, np.ndarray, np.generic, int, float, str)
 
@@ -132,12 +132,16 @@ def are_known(*options: tuple[str, Any]) -> bool:
     return True
 
 
-def compiler_options(many_gathers: bool = False, is_brief: bool = False) -> dict[str, Any]:
-    """A brief program compiles in a third of the time, and may run ten times as long."""
+def compiler_options(
+    many_gathers: bool = False, is_brief: bool = False, is_narrow: bool = False
+) -> dict[str, Any]:
+    """A brief program compiles in a third of the time, and may run ten times as long. A narrow
+    one has only short loops, and is quicker if they are unrolled less."""
     if jax.default_backend() != "cpu":
         return dict(chosen_options)
-    wanted = _OPTIONS | ({} if many_gathers else _QUICK_TO_COMPILE) | (_BRIEF if is_brief else {})
-    knows_all = are_known(*(_OPTIONS | _QUICK_TO_COMPILE | _BRIEF).items())
+    wanted = _OPTIONS | ({} if many_gathers else _QUICK_TO_COMPILE)
+    wanted |= {_LEVEL: 0 if is_brief else 2} if is_brief or is_narrow else {}
+    knows_all = are_known(*(_OPTIONS | _QUICK_TO_COMPILE).items(), (_LEVEL, 0))
     return dict(x for x in wanted.items() if knows_all or are_known(x)) | chosen_options
 
 

@@ -131,7 +131,9 @@ class Program:
 
     def stepper(self, shared: Inputs, own: Inputs) -> Callable:
         """`(shared, own) -> (clock, state)` for a block. Each input is None in one of the two."""
-        options = compiler_options(many_gathers=replan_growth(self.parts[1]) is not None)
+        env, learner, _ = self.parts
+        is_narrow = len(own.seed) == 1 and env.scratch_bytes() < _BRIEF_BYTES
+        options = compiler_options(replan_growth(learner) is not None, is_narrow=is_narrow)
         arguments = (tuple(shared), tuple(own))
         return self._compiled(self.facts.digest, self.block, arguments, options)
 
