@@ -25,19 +25,21 @@ for seeds in (24, 40):
     mp.sweep(env, {type(x).__name__: x for x in learners}, seeds=seeds, episodes=1000)
 """
 _README = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[0]
-PROCESSES = {  # arguments, and whether JAX's disk cache is full
-    "four learners at 24 seeds and then 40": (["-c", _ABLATIONS], False),
-    "the same, with a full disk cache": (["-c", _ABLATIONS], True),
-    "the README's example": (["-c", _README], False),
-    "jaxmpp design judge.csv": (["-m", "jaxmpp", "design", ROOT / "examples/judge.csv"], False),
+_DESIGN = ["-m", "jaxmpp", "design", ROOT / "examples/judge.csv"]
+PROCESSES = {  # arguments, and the setting that names a cache which an earlier run has filled
+    "four learners at 24 seeds and then 40": (["-c", _ABLATIONS], None),
+    "the same, with a full disk cache": (["-c", _ABLATIONS], "JAX_COMPILATION_CACHE_DIR"),
+    "the README's example": (["-c", _README], None),
+    "jaxmpp design judge.csv": (_DESIGN, None),
+    "jaxmpp design judge.csv, a second time": (_DESIGN, "XDG_CACHE_HOME"),
 }
 
 
-def new_process(tree: Path, arguments: list, is_cached: bool) -> float:
+def new_process(tree: Path, arguments: list, cache: str | None) -> float:
     with tempfile.TemporaryDirectory() as folder:
         settings = {"PYTHONPATH": str(tree), "XDG_CACHE_HOME": folder}
-        if is_cached:
-            settings["JAX_COMPILATION_CACHE_DIR"] = folder
+        if cache:
+            settings[cache] = folder
         command = [sys.executable, *arguments]
         call = functools.partial(
             subprocess.run,
@@ -47,7 +49,7 @@ def new_process(tree: Path, arguments: list, is_cached: bool) -> float:
             check=True,
             capture_output=True,
         )
-        if is_cached:
+        if cache:
             call()
         return seconds(call)
 

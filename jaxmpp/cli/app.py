@@ -55,7 +55,7 @@ def _is_private(folder: Path) -> bool:
 
 
 def main() -> None:
-    gc.set_threshold(200_000)  # imports and tracing make many objects, and little garbage
+    gc.set_threshold(1_000_000)  # imports and tracing make many objects, and little garbage
     atexit.register(gc.freeze)  # nor need any be collected as the process ends
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may hold what the terminal cannot show
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -30,7 +30,8 @@ Function = TypeVar("Function", bound=Callable)
 _OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_llvm_disable_expensive_passes": True}
 # JAX 0.10's older emitters compile in half the time, but their gathers are slower.
 _QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False}
-_LEVEL = "xla_backend_optimization_level"
+_BRIEF = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 2}
+_NARROW = {"xla_backend_optimization_level": 2}
 chosen_options: dict[str, Any] = {}  # for `jaxmpp check` to try
 _DATA = (jax.Array, np.ndarray, np.generic, int, float, str)
 
@@ -140,8 +141,8 @@ def compiler_options(
     if jax.default_backend() != "cpu":
         return dict(chosen_options)
     wanted = _OPTIONS | ({} if many_gathers else _QUICK_TO_COMPILE)
-    wanted |= {_LEVEL: 0 if is_brief else 2} if is_brief or is_narrow else {}
-    knows_all = are_known(*(_OPTIONS | _QUICK_TO_COMPILE).items(), (_LEVEL, 0))
+    wanted |= _BRIEF if is_brief else _NARROW if is_narrow else {}
+    knows_all = are_known(*(_OPTIONS | _QUICK_TO_COMPILE | _BRIEF).items())
     return dict(x for x in wanted.items() if knows_all or are_known(x)) | chosen_options
 
 
