@@ -10,6 +10,7 @@ from jaxmpp.sweeps.series import Job
 
 chosen: dict[str, int] = {}  # a "size" for `jaxmpp check` to try
 _CPU_BLOCK_BYTES = 2**25
+_HEAVY_BYTES = 2**20  # more than eight such runs leave the cache, and a pair gains nothing
 # The sizes on one device, and an episode's fixed cost in runs.
 _CPU = (2 ** np.arange(1, 7), 5)
 _ACCELERATOR = (2 ** np.arange(6, 16), 2048)
@@ -39,6 +40,8 @@ def block_size(
         (_CPU, _CPU_BLOCK_BYTES) if is_cpu else (_ACCELERATOR, machine.memory // 2)
     )
     most = 2 ** int(math.log2(max(1, budget // each)))
+    if is_cpu and each >= _HEAVY_BYTES:
+        most = 1 if most < 4 else min(most, 8)
     is_short = seeds <= _FEW_SEEDS and seeds * episodes <= _FEW_EPISODES
     if is_cpu and is_short and _SHARED_SIZE / 2 < runs <= 8 * _FEW_SEEDS:
         sizes = sizes[sizes <= max(2, min(_SHARED_SIZE, 32 // lanes))][-1:]
