@@ -12,7 +12,7 @@ from jaxmpp.model.episode import Context
 from jaxmpp.model.interface import Belief, View
 from jaxmpp.solvers.optimise import Iterate, cold_start
 
-# A few warm steps follow the LPs. They are polished once the data have grown by one part in this.
+# Warm steps follow the LPs. They are polished once the data have grown by one part in this.
 _POLISH_EVERY = 16
 
 
