@@ -25,13 +25,14 @@ from .analysis.statistics import (
 from .core.pytree import pytree as pytree, static as static
 from .envs.registry import make as make
 from .files.model import read_env as read_env
+from .kit.bonuses import Bonus as Bonus, Evidence as Evidence
+from .kit.regions import Region as Region
 from .learners.baselines import (
     FullRevelation as FullRevelation,
     Myopic as Myopic,
     NoInformation as NoInformation,
     Oracle as Oracle,
 )
-from .learners.bonuses import Bonus as Bonus, Evidence as Evidence
 from .learners.comparisons import (
     ExploreThenCommit as ExploreThenCommit,
     KnownPrior as KnownPrior,
@@ -43,7 +44,6 @@ from .learners.interface import Learner as Learner
 from .learners.op4 import OP4 as OP4, RandomizedOP4 as RandomizedOP4
 from .learners.opps import OPPS as OPPS
 from .learners.policy_gradient import PolicyGradient as PolicyGradient
-from .learners.regions import Region as Region
 from .model.drifting import Drifting as Drifting
 from .model.episode import (
     Context as Context,

@@ -11,7 +11,7 @@ from jaxmpp.model.interface import Env
 from jaxmpp.model.receivers import Situation
 from jaxmpp.planning.backward import Plan
 from jaxmpp.planning.evaluate import mean_at_every_state, receiver_payoffs
-from jaxmpp.planning.ties import settled
+from jaxmpp.planning.ties import with_ties_broken
 from jaxmpp.planning.totals import behaviour, totals
 
 __all__ = ["disobedience", "visits", "welfare"]
@@ -46,7 +46,7 @@ visits.dims = ("state",)  # type: ignore[attr-defined]
 
 def _expected_total(env: Env, plan: Plan, episode: Trajectory, payoffs: Any) -> Array:
     context = None if episode.context is None else Context(jnp.int32(0), episode.context)
-    policy = settled(env, env.checked_policy(plan.policy))
+    policy = with_ties_broken(env, env.checked_policy(plan.policy))
     found = totals(env, behaviour(env, policy, context).weights, payoffs(env, policy, context))
     starts = env.states[0, : len(env.initial)].reshape(len(env.initial), -1)
     return found[0, (starts == episode.state[0]).all(1).argmax()]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxmpp.core.fusion import seldom
-from jaxmpp.core.lanes import in_lanes, map_in_lanes, preferring_lanes
+from jaxmpp.core.workarounds.fusion import cond_if_any
+from jaxmpp.core.workarounds.lanes import in_lanes, map_in_lanes, preferring_lanes
 
 RNG = np.random.default_rng(0)
 SHARED, BATCH = (
@@ -55,7 +55,7 @@ def loops(s, x, i):
 
 def branches(s, x, i):
     shared = lax.switch(s[0].argmax() % 3, [lambda: (s, x), lambda: (x, s), lambda: (s, s)])
-    return shared, seldom(i[0] > 2, jnp.sin, x), seldom(i[0] > 9, jnp.sin, x)
+    return shared, cond_if_any(i[0] > 2, jnp.sin, x), cond_if_any(i[0] > 9, jnp.sin, x)
 
 
 def others(s, x, i):
@@ -84,7 +84,7 @@ def test_a_batch_skips_seldom_work_unless_a_member_needs_it(over):
         jax.debug.callback(lambda: calls.append(1))
         return -x
 
-    program = jax.jit(lambda limit: over(lambda x: seldom(x > limit, negated, x), x))
+    program = jax.jit(lambda limit: over(lambda x: cond_if_any(x > limit, negated, x), x))
     np.testing.assert_array_equal(program(99), x)
     assert not calls
     np.testing.assert_array_equal(program(13), np.where(x > 13, -x, x))

@@ -5,9 +5,9 @@ import pytest
 from scipy import optimize, stats
 
 import jaxmpp as mp
-from jaxmpp.learners.counts import TransitionCounts
-from jaxmpp.learners.ellipsoid import Regression
-from jaxmpp.learners.ridge import RidgeValues
+from jaxmpp.kit.counts import TransitionCounts
+from jaxmpp.kit.ellipsoid import Regression
+from jaxmpp.kit.ridge import RidgeValues
 
 KEY = jax.random.key(0)
 

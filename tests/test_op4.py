@@ -7,8 +7,8 @@ import pytest
 
 import jaxmpp as mp
 from experiments.benchmarks import baseline
-from jaxmpp.learners.bonuses import MixtureBonus
-from jaxmpp.learners.regions import KLIntervals
+from jaxmpp.kit.bonuses import MixtureBonus
+from jaxmpp.kit.regions import KLIntervals
 from tests import cases
 from tests.reference import op4 as reference
 

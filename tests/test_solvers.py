@@ -10,8 +10,8 @@ import pytest
 
 import jaxmpp as mp
 from experiments.benchmarks.families import mixed, robust_sets, solve_all, uneven
-from jaxmpp.core.grid import Grid
-from jaxmpp.core.tiles import tile_size, tiled
+from jaxmpp.core.workarounds.grid import Grid
+from jaxmpp.core.workarounds.tiles import tile_size, tiled
 from jaxmpp.solvers.methods import Knapsack
 from tests.cases import JUDGE
 from tests.hlo import overwritten_operands

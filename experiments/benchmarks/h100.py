@@ -20,7 +20,7 @@ from experiments.opps_instances import random_instance
 from jaxmpp.runs.checkpoints import MOST_CHECKPOINTS
 from jaxmpp.runs.recording import Recorded
 from jaxmpp.sweeps.devices import shardings
-from jaxmpp.sweeps.programs import Inputs, Program, leaves_of
+from jaxmpp.sweeps.programs import Inputs, TracedLoop, leaves_of
 
 # An H100 SXM, as XLA's `GpuTargetConfigProto` describes a device.
 H100 = f"""
@@ -64,12 +64,12 @@ def jobs() -> dict[str, tuple]:
 
 def compiled(env: Any, learner: Any, seeds: int, count: int) -> Any:
     devices = get_topology_desc("h100", "cuda", topology=f"1x1x{count}", target_config=H100).devices
-    program, zero = Program((env, learner, Recorded()), "", None), np.int32(0)
+    program, zero = TracedLoop((env, learner, Recorded()), "", None), np.int32(0)
     tables, settings = leaves_of(env), leaves_of(learner)
     shared = Inputs(
         env=tables,
         reference=program.references(tables, False),
-        leader=settings,
+        schedule=settings,
         checkpoints=np.zeros(MOST_CHECKPOINTS, np.int32),
         limits=(zero, zero, zero, np.False_),
     )

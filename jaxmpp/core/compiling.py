@@ -134,14 +134,14 @@ def are_known(*options: tuple[str, Any]) -> bool:
 
 
 def compiler_options(
-    many_gathers: bool = False, is_brief: bool = False, is_narrow: bool = False
+    many_gathers: bool = False, is_tiny: bool = False, is_narrow: bool = False
 ) -> dict[str, Any]:
     """A brief program compiles in a third of the time, and may run ten times as long. A narrow
     one has only short loops, and is quicker if they are unrolled less."""
     if jax.default_backend() != "cpu":
         return dict(chosen_options)
     wanted = _OPTIONS | ({} if many_gathers else _QUICK_TO_COMPILE)
-    wanted |= _BRIEF if is_brief else _NARROW if is_narrow else {}
+    wanted |= _BRIEF if is_tiny else _NARROW if is_narrow else {}
     knows_all = are_known(*(_OPTIONS | _QUICK_TO_COMPILE | _BRIEF).items())
     return dict(x for x in wanted.items() if knows_all or are_known(x)) | chosen_options
 
@@ -150,7 +150,7 @@ def jit(
     function: Function,
     *,
     many_gathers: bool = False,
-    is_brief: Callable[[Any], bool] = lambda _: False,
+    is_tiny: Callable[[Any], bool] = lambda _: False,
     sees_edits: bool = True,
     **settings: Any,
 ) -> Function:
@@ -159,7 +159,7 @@ def jit(
     Args:
         function: Ours. Users' code must reach it through its arguments.
         many_gathers: Spend longer compiling, for faster gathers.
-        is_brief: Whether a call with this first argument does so little that it is not worth
+        is_tiny: Whether a call with this first argument does so little that it is not worth
             optimising.
         sees_edits: False keeps JAX's caching, for a function that is called from a Python loop
             and takes far less time than its trace. Under a trace of ours it still sees them.
@@ -169,8 +169,8 @@ def jit(
     options = functools.partial(compiler_options, many_gathers)
 
     @functools.cache
-    def outermost(is_brief: bool) -> Callable:  # JAX allows options only at the top level
-        return jax.jit(function, compiler_options=options(is_brief), **settings)
+    def outermost(is_tiny: bool) -> Callable:  # JAX allows options only at the top level
+        return jax.jit(function, compiler_options=options(is_tiny), **settings)
 
     def retraced(arguments: tuple, keywords: dict, is_nested: bool) -> Any:
         leaves, of_leaves = _flattened(function, arguments, keywords, settings)
@@ -203,7 +203,7 @@ def jit(
         elif _edition.value:
             with _edition(0):
                 return nested(*arguments, **keywords)
-        chosen = nested if is_nested else outermost(bool(arguments) and is_brief(arguments[0]))
+        chosen = nested if is_nested else outermost(bool(arguments) and is_tiny(arguments[0]))
         return chosen(*arguments, **keywords)
 
     return call  # type: ignore[return-value]

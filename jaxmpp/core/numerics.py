@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from jaxmpp.core.fusion import once, out_of_place
+from jaxmpp.core.workarounds.fusion import materialize, out_of_place
 
 Tree = TypeVar("Tree")
 
@@ -56,9 +56,9 @@ def positions(x: Shaped[Array, "..."], axis: int = 0) -> Int[Array, "..."]:
 
 def first_largest(x: Float[Array, "..."], axis: int = 0) -> Int[Array, "..."]:
     """`argmax` in a form that vectorises. The index is in range even where `x` holds NaN."""
-    is_top = x == jnp.expand_dims(once(largest(x, axis)), axis)
+    is_top = x == jnp.expand_dims(materialize(largest(x, axis)), axis)
     candidates = jnp.where(is_top, positions(x, axis), x.shape[axis] - 1).astype(jnp.float32)
-    return once(smallest(candidates, axis)).astype(jnp.int32)
+    return materialize(smallest(candidates, axis)).astype(jnp.int32)
 
 
 def over_root(x: Array, count: Array) -> Array:
@@ -115,7 +115,7 @@ def inner(a: Float[Array, "n ..."], b: Float[Array, "..."]) -> Float[Array, " n"
     """The sum of `a * b` over all axes but the first."""
     terms = total(a * b, 1)
     while terms.ndim > 1:
-        terms = total(once(terms), 1)
+        terms = total(materialize(terms), 1)
     return terms
 
 
@@ -127,21 +127,21 @@ def as_table(flat: Float[Array, " cells"], shape: tuple[int, ...]) -> Float[Arra
     """
     if jax.default_backend() != "cpu":
         return flat.reshape(shape)
-    flat = once(flat)
+    flat = materialize(flat)
     return (flat + 0 * flat[0]).reshape(shape)
 
 
 def moments(counts: Int[Array, "n ..."], values: Float[Array, " n"]) -> tuple[Array, Array, Array]:
     """The size, the sum and the sum of squares of samples that hold each value this often."""
-    powers = once(jnp.stack([jnp.ones_like(values), values, values**2]))
+    powers = materialize(jnp.stack([jnp.ones_like(values), values, values**2]))
     if len(values) > LONGEST_CHAIN:
         sums = list(jnp.tensordot(powers, counts.astype(values.dtype), 1, precision="highest"))
     else:
         sums = [weighted_total(counts, power) for power in powers]
-    size, first, second = map(once, sums)
+    size, first, second = map(materialize, sums)
     return size, first, second
 
 
 def spread_of(values: Float[Array, " n"], counts: Bool[Array, " n"] | bool = True) -> Array:
     """How far the largest value that counts lies above the least of them all."""
-    return once(largest(once(jnp.where(counts, values - smallest(values), 0))))
+    return materialize(largest(materialize(jnp.where(counts, values - smallest(values), 0))))

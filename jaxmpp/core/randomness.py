@@ -9,8 +9,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
 
-from jaxmpp.core.fusion import once
-from jaxmpp.core.grid import LANES
+from jaxmpp.core.workarounds.fusion import materialize
+from jaxmpp.core.workarounds.grid import LANES
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _DRAWS_PER_BRANCH = 256
@@ -46,7 +46,9 @@ def _rounds_on_cpu(*words: Array) -> list[Array]:
     if left.shape[-1:] < (LANES,):  # pairs pay only in a loop that vectorises
         return [left, right]
     is_left = np.array([True, False])
-    return list(jnp.unstack(once(jnp.where(is_left, left[..., None], right[..., None])), axis=-1))
+    return list(
+        jnp.unstack(materialize(jnp.where(is_left, left[..., None], right[..., None])), axis=-1)
+    )
 
 
 def _batched(words: list[Array], axes: list[int | None]) -> tuple[list[Array], list[int]]:

@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
-from jaxmpp.core.indexing import entry
-from jaxmpp.core.numerics import LONGEST_CHAIN, first_largest, once, or_one, positions, total
+from jaxmpp.core.numerics import LONGEST_CHAIN, first_largest, or_one, positions, total
 from jaxmpp.core.randomness import Draw
+from jaxmpp.core.workarounds.fusion import materialize
+from jaxmpp.core.workarounds.indexing import entry
 
 Weights = Float[Array, "... n"]
 Ends = UInt32[Array, "... n"]
@@ -65,7 +66,7 @@ def coin(heads: Array, tails: Array, draw: Draw) -> Array:
 
 def _passed(ends: list[Array], draw: Draw) -> Int[Array, ""]:
     none = jnp.zeros(draw.shape, jnp.int32)
-    return once(sum(((end <= draw).astype(jnp.int32) for end in ends), none))
+    return materialize(sum(((end <= draw).astype(jnp.int32) for end in ends), none))
 
 
 def _search(ends: Ends, row: tuple, draw: Draw) -> Int[Array, ""]:

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxmpp.core.pytree import fields_of, pytree, static
+from jaxmpp.kit.regions import WeissmanBall
 from jaxmpp.learners.op4 import OP4, OP4State
-from jaxmpp.learners.regions import WeissmanBall
 from jaxmpp.learners.settings import Confidence, Learning, Optimism, Pessimism, Settings
 from jaxmpp.model.episode import Context, Trajectory
 from jaxmpp.model.interface import Belief, Env

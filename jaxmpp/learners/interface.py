@@ -11,7 +11,7 @@ from jaxmpp.model.interface import Env
 from jaxmpp.model.simulate import check_receivers
 from jaxmpp.model.tabular.view import HiddenPayoffsError
 from jaxmpp.planning.backward import Plan
-from jaxmpp.planning.ties import settled
+from jaxmpp.planning.ties import with_ties_broken
 
 
 class Learner(Protocol):
@@ -58,7 +58,7 @@ def first_plan(learner: Learner, env: Any) -> Plan:
     env = env.at(0)
     view, context = view_for(learner, env), env.public.blank_context()
     _, plan = learner.plan(view, learner.init(view), jax.random.key(0), context)
-    return plan._replace(policy=settled(env, env.checked_policy(plan.policy)))
+    return plan._replace(policy=with_ties_broken(env, env.checked_policy(plan.policy)))
 
 
 def require_learner(learner: object, episodes: int) -> None:

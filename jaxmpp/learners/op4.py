@@ -9,17 +9,17 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxmpp.core import checks
 from jaxmpp.core.compiling import jit
-from jaxmpp.core.fusion import seldom
 from jaxmpp.core.pytree import pytree
-from jaxmpp.learners.bonuses import Bonus, HoeffdingBonus, MixtureBonus, NoiseBonus
-from jaxmpp.learners.counts import OutcomeCounts, TransitionCounts
-from jaxmpp.learners.ellipsoid import Regression
+from jaxmpp.core.workarounds.fusion import cond_if_any
+from jaxmpp.kit.bonuses import Bonus, HoeffdingBonus, MixtureBonus, NoiseBonus
+from jaxmpp.kit.counts import OutcomeCounts, TransitionCounts
+from jaxmpp.kit.ellipsoid import Regression
+from jaxmpp.kit.planner import WarmStarts
+from jaxmpp.kit.regions import KLIntervals, WeissmanBall
+from jaxmpp.kit.ridge import RidgeValues
 from jaxmpp.learners.interface import replan_growth
-from jaxmpp.learners.regions import KLIntervals, WeissmanBall
-from jaxmpp.learners.ridge import RidgeValues
 from jaxmpp.learners.settings import Settings
 from jaxmpp.learners.statistics import Statistic, statistics_of, with_statistics
-from jaxmpp.learners.warm import WarmStarts
 from jaxmpp.model.episode import Context, Trajectory
 from jaxmpp.model.interface import Belief
 from jaxmpp.model.tabular import TabularView
@@ -83,7 +83,9 @@ class OP4(Settings):
         if self._follows_last_plan(view, start):
             stepping = replace(self.solver, polish=False)  # type: ignore[type-var]
             followed = solved(stepping, start, False, last_values)
-            plan, iterate = seldom(polish, lambda found: solved(Pivoting(), found[1]), followed)
+            plan, iterate = cond_if_any(
+                polish, lambda found: solved(Pivoting(), found[1]), followed
+            )
         else:
             plan, iterate = solved(self.solver, start, polish)
         warm = warm.after(context, (iterate, plan.value), episodes, polish)

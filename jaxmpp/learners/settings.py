@@ -11,8 +11,8 @@ from jaxtyping import ArrayLike
 from jaxmpp.core import checks
 from jaxmpp.core.contracts import require_signature
 from jaxmpp.core.pytree import fields_of, pytree, static
-from jaxmpp.learners.bonuses import Bonus, PracticalBonus
-from jaxmpp.learners.regions import KLIntervals, Region
+from jaxmpp.kit.bonuses import Bonus, PracticalBonus
+from jaxmpp.kit.regions import KLIntervals, Region
 from jaxmpp.solvers.methods import ProjectedGradient, Solver, require_solver
 
 _LIMITS: dict[str, tuple] = {

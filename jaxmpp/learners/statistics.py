@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmpp.core.numerics import Sum
-from jaxmpp.learners.counts import OutcomeCounts, TransitionCounts
+from jaxmpp.kit.counts import OutcomeCounts, TransitionCounts
 from jaxmpp.model.rewards import in_two_parts
 from jaxmpp.model.tabular import TabularView
 from jaxmpp.persuasion.robust import Intervals

@@ -13,9 +13,9 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxmpp.core.indexing import at_step
 from jaxmpp.core.numerics import or_one, total
 from jaxmpp.core.pytree import pytree, static
+from jaxmpp.core.workarounds.indexing import at_step
 from jaxmpp.model.episode import Context, Position
 from jaxmpp.model.linear import LinearView, binned
 from jaxmpp.model.linear.outcomes import nodes_per_bin
@@ -128,12 +128,12 @@ class BinEncoding:
     def is_useful(self, position: Position) -> Bool[Array, " columns"]:
         return jnp.ones(self.shape[1], bool)
 
-    def rule(self, scheme: Scheme, position: Position) -> binned.Rule:
+    def rule(self, scheme: Scheme, position: Position) -> binned.BinnedScheme:
         view = self.view
         phi = view.phi(position.context.values[position.step])  # type: ignore[union-attr]
         means = view.link.function(jnp.array([-1, 1]) * view.theta_bound * jnp.linalg.norm(phi))
         low, high = means + view.noise.quantile(jnp.array([_TAIL, 1 - _TAIL]))
-        return binned.Rule(jnp.linspace(low, high, self.bins + 1), scheme)
+        return binned.BinnedScheme(jnp.linspace(low, high, self.bins + 1), scheme)
 
     def policy(self, agent: Agent, context: Any) -> binned.BinnedPolicy:
         return _AgentPolicy(self, agent, context)
@@ -183,7 +183,7 @@ class _AgentPolicy(binned.BinnedPolicy):
     def receiver(self) -> Partial:  # type: ignore[override]
         return self.encoding.view.receiver
 
-    def rule(self, step: ArrayLike, state: Array) -> binned.Rule:
+    def rule(self, step: ArrayLike, state: Array) -> binned.BinnedScheme:
         position = Position(jnp.asarray(step), state, self.context)
         return self.encoding.rule(self.agent(position), position)
 

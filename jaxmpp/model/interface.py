@@ -126,7 +126,7 @@ class Expectations(Protocol):
     def receiver_offsets(self, step: Array, state: Array) -> Float[Array, "K #W"]:
         """What a `Situation` leaves out of the receiver's payoffs."""
 
-    def yardstick(self, policy: Any, q: Any, value: Array) -> tuple[Array, Array]:
+    def regret_baseline(self, policy: Any, q: Any, value: Array) -> tuple[Array, Array]:
         """From the optimal plan: start values, and payoffs whose total under any policy falls
         short of those values by its regret."""
 
@@ -180,7 +180,7 @@ class Env(Dynamics, Expectations, Policies, Arguments, Protocol):
         """Of priors, payoffs and transitions, as discounting and the terms of regret need."""
 
     @property
-    def is_brief(self) -> bool:
+    def is_tiny(self) -> bool:
         """Whether planning it takes little more time than the call."""
 
     def scratch_bytes(self) -> int:
@@ -203,7 +203,7 @@ class Steady:
     drifts: ClassVar = False
 
     @property
-    def is_brief(self) -> bool:
+    def is_tiny(self) -> bool:
         return False
 
     @property

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxmpp.core import checks
-from jaxmpp.core.indexing import added
 from jaxmpp.core.numerics import or_one, weighted_total
 from jaxmpp.core.pytree import pytree, static
+from jaxmpp.core.workarounds.indexing import added
 from jaxmpp.model.episode import Trajectory
 
 History = Int[Array, "H S W M"]  # how often each outcome has come with each signal

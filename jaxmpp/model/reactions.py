@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxmpp.core.lanes import map_in_lanes
-from jaxmpp.core.numerics import once, total
+from jaxmpp.core.numerics import total
+from jaxmpp.core.workarounds.fusion import materialize
+from jaxmpp.core.workarounds.lanes import map_in_lanes
 from jaxmpp.model.interface import Env
 from jaxmpp.model.receivers import Situation, response_to
 
@@ -45,7 +46,7 @@ def react(env: Env, situation: Situation) -> Reaction:
 
 def actions_taken(situation: Situation, response: Float[Array, "M A"]) -> Float[Array, "W A"]:
     """The probability of each outcome and action."""
-    return situation.prior[:, None] * total(situation.scheme[:, :, None] * once(response), 1)
+    return situation.prior[:, None] * total(situation.scheme[:, :, None] * materialize(response), 1)
 
 
 def at_every_state(env: Env, function: Callable[[Array, Array], Any]) -> Any:

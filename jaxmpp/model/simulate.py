@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxmpp.core.contracts import require_same_layout
-from jaxmpp.core.fusion import over_steps
-from jaxmpp.core.indexing import entry
 from jaxmpp.core.numerics import first_largest
 from jaxmpp.core.randomness import Draw, Stream, uniform
 from jaxmpp.core.sampling import pick, prepared
+from jaxmpp.core.workarounds.fusion import scan_steps
+from jaxmpp.core.workarounds.indexing import entry
 from jaxmpp.model.episode import Context, Position, Trajectory
 from jaxmpp.model.interface import Env
 from jaxmpp.model.reactions import on_average, react
@@ -65,7 +65,7 @@ def play(env: Env, announced: Announcement, start: Position, stream: Stream) -> 
         return seen.next_state, seen
 
     steps = jnp.arange(env.public.horizon, dtype=jnp.int32)
-    return over_steps(one_step, start.state, (steps, draws_for(env, stream, steps)))
+    return scan_steps(one_step, start.state, (steps, draws_for(env, stream, steps)))
 
 
 def advance(env: Env, announced: Announcement, position: Position, draws: list[Draw]) -> Trajectory:

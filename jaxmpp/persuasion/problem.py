@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxmpp.core.fusion import once
 from jaxmpp.core.numerics import largest, or_one, positions
 from jaxmpp.core.pytree import pytree, static
+from jaxmpp.core.workarounds.fusion import materialize
 from jaxmpp.persuasion.obedience import advantages, best_actions
 from jaxmpp.persuasion.population import Types, each_type, messages
 from jaxmpp.persuasion.program import Program
@@ -39,7 +39,7 @@ class Problem:
         return hasattr(self.robust, "worst")
 
     @property
-    def is_brief(self) -> bool:
+    def is_tiny(self) -> bool:
         """Whether solving it takes less time than the call."""
         return self.sender.size <= 16 and not self.has_cuts and not isinstance(self.receiver, Types)
 
@@ -49,23 +49,23 @@ class Problem:
             advantages(payoffs, self.margin, None if self.error is None else self.error[k])
             for k, payoffs in enumerate(each_type(self.receiver))
         ]
-        advantage = once(jnp.concatenate(_by_message(by_type), 2))
+        advantage = materialize(jnp.concatenate(_by_message(by_type), 2))
         if self.leeway:
             is_told = (positions(advantage, 1) == self._safe()[:, None, None]) & (advantage > 0)
             is_clear = (is_told & (self.prior[:, None, None] > 0)).any(0)
             advantage *= jnp.where(~is_clear & (advantage > 0), 1 + self.leeway, 1)
-        unit = once(jax.lax.stop_gradient(or_one(largest(jnp.abs(advantage)))))
+        unit = materialize(jax.lax.stop_gradient(or_one(largest(jnp.abs(advantage)))))
         return advantage / unit, unit
 
     def program(self, cuts: Cuts | None = None) -> Program:
         advantage, _ = self.scaled_advantages()
         if self.robust is None:
-            return Program(self.prior, self._gain(), once(advantage), self._safe())
+            return Program(self.prior, self._gain(), materialize(advantage), self._safe())
         mass, obedience = self.robust.constraints(self.prior, advantage)
         if cuts is not None:
             obedience = cuts.obedience(self.robust, self.prior, advantage)  # type: ignore[arg-type]
         share = jnp.where(mass == 0, 1, self.prior / or_one(mass))
-        return Program(mass, share[:, None] * self._gain(), once(obedience), self._safe())
+        return Program(mass, share[:, None] * self._gain(), materialize(obedience), self._safe())
 
     def _gain(self) -> Float[Array, "W M *batch"]:
         if not isinstance(self.receiver, Types):

@@ -10,9 +10,9 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmpp.core.fusion import once
 from jaxmpp.core.numerics import largest, or_one, positions, smallest, total
 from jaxmpp.core.pytree import pytree
+from jaxmpp.core.workarounds.fusion import materialize
 from jaxmpp.persuasion.responses import holds
 
 Scheme = Float[Array, "W A *batch"]
@@ -48,10 +48,10 @@ class Program:
 
     def revelation(self) -> Scheme:
         """The scheme that always recommends the safe action."""
-        return once((positions(self.gain, 1) == self.safe[:, None]).astype(self.gain.dtype))
+        return materialize((positions(self.gain, 1) == self.safe[:, None]).astype(self.gain.dtype))
 
     def value(self, scheme: Scheme) -> Float[Array, "*batch"]:
-        return once(total(self.mass * total(self.gain * scheme, 1)))
+        return materialize(total(self.mass * total(self.gain * scheme, 1)))
 
     def terms(self, scheme: Scheme) -> Terms:
         """What each outcome adds to each constraint."""
@@ -64,7 +64,7 @@ class Program:
     def admits(self, scheme: Scheme) -> Bool[Array, "*batch"]:
         """Whether a scheme that was once repaired is still persuasive. An empty one is not."""
         terms = self.terms(scheme)
-        is_met = once(jnp.where(holds(2 * total(terms), total(jnp.abs(terms))), 1.0, 0.0))
+        is_met = materialize(jnp.where(holds(2 * total(terms), total(jnp.abs(terms))), 1.0, 0.0))
         return smallest(smallest(is_met)) * total(scheme[0]) > 0.5
 
     def priced_gain(self, prices: PerConstraint) -> Float[Array, "W A *batch"]:
@@ -75,17 +75,17 @@ class Program:
         """No persuasive scheme is worth more than this, whatever the prices ≥ 0."""
         rounding = 2 * float(jnp.finfo(self.gain.dtype).eps) * jnp.abs(self.obedience)
         generous = replace(self, obedience=self.obedience + rounding)
-        return once(total(self.mass * largest(generous.priced_gain(prices), 1)))
+        return materialize(total(self.mass * largest(generous.priced_gain(prices), 1)))
 
     def is_possible(self) -> Bool[Array, "W A *batch"]:
         """False where an action would harm a constraint that no outcome helps."""
-        help_ = once(largest(jnp.where(self.mass[:, None, None] > 0, self.obedience, 0)))
+        help_ = materialize(largest(jnp.where(self.mass[:, None, None] > 0, self.obedience, 0)))
         return smallest(jnp.where(help_ > 0, 0, self.obedience), 2) >= 0
 
     def shortfall(self) -> Float[Array, "W A *batch"]:
         """Each gain less the best that is possible at its outcome, or -∞ if it is not possible."""
-        gain = once(jnp.where(self.is_possible(), self.gain, -jnp.inf))
-        return gain - once(largest(gain, 1))[:, None]
+        gain = materialize(jnp.where(self.is_possible(), self.gain, -jnp.inf))
+        return gain - materialize(largest(gain, 1))[:, None]
 
     def normalised(self) -> tuple["Program", Float[Array, "*batch"]]:
         """An equivalent program, and its unit: the stakes.
@@ -93,13 +93,13 @@ class Program:
         Full revelation is worth -1 in it, and the sender's own choice 0, unless they are equal.
         """
         shortfall = self.shortfall()
-        unit = once(or_one(self.stakes(shortfall)))
+        unit = materialize(or_one(self.stakes(shortfall)))
         return self.in_units(shortfall, unit), unit
 
     def in_units(self, shortfall: Scheme, unit: Float[Array, "*batch"]) -> "Program":
         is_ruinous = shortfall / -RUINOUS < -unit
         gain = jnp.where(is_ruinous, RUINOUS, jnp.where(is_ruinous, 0, shortfall) / unit)
-        return replace(self, gain=once(gain))
+        return replace(self, gain=materialize(gain))
 
     def stakes(self, shortfall: Float[Array, "W A *batch"]) -> Float[Array, "*batch"]:
         """What the sender's own choice of actions would add to full revelation."""
@@ -133,12 +133,12 @@ def _share(kept: PerConstraint, terms: Terms) -> PerConstraint:
     share = kept / (kept - slack)
     share = jnp.where(share > _tiny(share) ** (1 / 3), share, 0)
     # Half of the tolerance forgives the solver's rounding, and half is left for the receiver's.
-    return once(jnp.where(holds(2 * slack, total(jnp.abs(terms))), 1, share))
+    return materialize(jnp.where(holds(2 * slack, total(jnp.abs(terms))), 1, share))
 
 
 def _shrunk(scheme: Scheme, share: Float[Array, "#W A *batch"], is_safe: Scheme) -> Scheme:
-    freed = once(total(scheme * (1 - is_safe) * (1 - share), 1))
-    return once(jnp.where(is_safe > 0, scheme + freed[:, None], scheme * share))
+    freed = materialize(total(scheme * (1 - is_safe) * (1 - share), 1))
+    return materialize(jnp.where(is_safe > 0, scheme + freed[:, None], scheme * share))
 
 
 def _distributions(program: Program, x: Scheme) -> Scheme:
@@ -146,8 +146,8 @@ def _distributions(program: Program, x: Scheme) -> Scheme:
     is_safe = program.revelation()
     is_usable = (x > 0) & ((is_safe > 0) | (program.mass[:, None] * x > _tiny(x) ** 0.5))
     x = jnp.where(is_usable, jnp.minimum(x, 1), 0)
-    sums = once(total(x, 1))[:, None]
-    return once(jnp.where(sums > 0, x, is_safe) / or_one(sums))
+    sums = materialize(total(x, 1))[:, None]
+    return materialize(jnp.where(sums > 0, x, is_safe) / or_one(sums))
 
 
 def _tiny(like: Array) -> float:

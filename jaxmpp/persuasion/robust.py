@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxmpp.core import checks
-from jaxmpp.core.fusion import once
 from jaxmpp.core.numerics import largest, or_one, positions, total
 from jaxmpp.core.pytree import pytree
+from jaxmpp.core.workarounds.fusion import materialize
 
 Prior = Float[Array, "W *batch"]
 Advantage = Float[Array, "W A B *batch"]
@@ -46,7 +46,9 @@ class Intervals:
 
     def constraints(self, prior: Prior, advantage: Advantage) -> Constraints:
         mass = jnp.maximum(self.upper, prior)
-        lower, upper = (once(x / or_one(mass))[:, None, None] for x in (self.lower, self.upper))
+        lower, upper = (
+            materialize(x / or_one(mass))[:, None, None] for x in (self.lower, self.upper)
+        )
         return mass, jnp.where(advantage > 0, lower, upper) * advantage
 
 
@@ -105,8 +107,8 @@ class L1Ball:
         prior = prior[:, None, None]
         outranks = ranked_above(scores)
         above = total(jnp.where(outranks, prior[:, None], 0))
-        removed = once(jnp.minimum(jnp.maximum(self.radius / 2 - above, 0), prior))
-        is_lowest = once(total(outranks.astype(prior.dtype))) == len(prior) - 1
+        removed = materialize(jnp.minimum(jnp.maximum(self.radius / 2 - above, 0), prior))
+        is_lowest = materialize(total(outranks.astype(prior.dtype))) == len(prior) - 1
         return prior - removed + jnp.where(is_lowest, total(removed), 0)
 
     def constraints(self, prior: Prior, advantage: Advantage) -> Constraints:

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
-from jaxmpp.core.fusion import over_steps
-from jaxmpp.core.indexing import at_step
+from jaxmpp.core.workarounds.fusion import scan_steps
+from jaxmpp.core.workarounds.indexing import at_step
 from jaxmpp.model.interface import Belief, Values, View
 from jaxmpp.solvers.methods import Solver
 from jaxmpp.solvers.optimise import Iterate, Optimum, optimise
@@ -72,7 +72,7 @@ def backward(
 
     steps = jnp.arange(horizon, dtype=jnp.int32)
     if guess is None:
-        return over_steps(in_turn, terminal, steps, reverse=True)
+        return scan_steps(in_turn, terminal, steps, reverse=True)
     leaves, structure = jax.tree.flatten(inputs)
 
     def at_once(step: Array, next_value: Values, *row: Array) -> tuple:

@@ -13,7 +13,7 @@ from jaxmpp.model.interface import Env, require_steady
 from jaxmpp.model.reactions import actions_taken, at_every_state, for_each_type, on_average
 from jaxmpp.model.receivers import Situation, remembering, response_to
 from jaxmpp.planning.discounted import require_repeating
-from jaxmpp.planning.ties import settled
+from jaxmpp.planning.ties import with_ties_broken
 from jaxmpp.planning.totals import behaviour, totals
 
 
@@ -58,12 +58,12 @@ def evaluate(
     return evaluation(env, env.checked_policy(policy), env.checked_context(context), discount)
 
 
-@functools.partial(jit, is_brief=lambda env: env.is_brief)
+@functools.partial(jit, is_tiny=lambda env: env.is_tiny)
 def evaluation(
     env: Env, policy: Any, context: Context | None, discount: ArrayLike | None = None
 ) -> Evaluation:
     env = remembering(env)
-    policy = settled(env, policy, discount)
+    policy = with_ties_broken(env, policy, discount)
     found = behaviour(env, policy, context)
 
     def from_start(payoff: Array) -> Array:

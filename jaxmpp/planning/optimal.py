@@ -57,7 +57,7 @@ def checked_safeguards(env: Env, margin: Any, robust: Any) -> tuple[Any, Any]:
     return margin, None if robust is None else env.checked_region(robust)
 
 
-@functools.partial(jit, is_brief=lambda env: env.is_brief)
+@functools.partial(jit, is_tiny=lambda env: env.is_tiny)
 def optimal_plan(
     env: Env, context: Context | None, solver: Solver, margin: Any = None, region: Any = None
 ) -> Plan:

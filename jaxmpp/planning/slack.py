@@ -10,7 +10,7 @@ from jaxmpp.model.episode import Context
 from jaxmpp.model.interface import Env, require_steady
 from jaxmpp.model.reactions import at_every_state, for_each_type
 from jaxmpp.model.receivers import Situation
-from jaxmpp.planning.ties import settled
+from jaxmpp.planning.ties import with_ties_broken
 
 
 def obedience_slack(env: Env, policy: Any, context: Any = None) -> Float[Array, "... H S M A"]:
@@ -36,7 +36,7 @@ def expected(situation: Situation, by_outcome: Float[Array, "W M A"]) -> Float[A
 
 @jit
 def _slack(env: Env, policy: Any, context: Context | None) -> Array:
-    policy = settled(env, policy)
+    policy = with_ties_broken(env, policy)
 
     def at(step: Array, state: Array) -> Array:
         situation = env.situation(policy, step, state, context)

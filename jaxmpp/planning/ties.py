@@ -17,7 +17,7 @@ from jaxmpp.planning.backward import backward
 from jaxmpp.planning.discounted import policy_iteration
 
 
-def settled(env: Any, policy: Any, discount: ArrayLike | None = None) -> Any:
+def with_ties_broken(env: Any, policy: Any, discount: ArrayLike | None = None) -> Any:
     """`Signals` with their `best` actions. Any other policy is returned as it is.
 
     Among the actions that suit him, he takes the intended one, or else the one with the best `Q`.

@@ -13,7 +13,7 @@ from jaxmpp.model.interface import Env
 from jaxmpp.model.receivers import Remembering
 from jaxmpp.model.simulate import Announcement, play
 from jaxmpp.planning.backward import Plan
-from jaxmpp.planning.ties import settled
+from jaxmpp.planning.ties import with_ties_broken
 from jaxmpp.planning.totals import behaviour
 from jaxmpp.runs import diagnostics
 from jaxmpp.runs.recording import Recorded
@@ -37,7 +37,7 @@ class Commitment(NamedTuple):
     def to(
         cls, plan: Plan, env: Env, context: Context | None, reference: Reference, recorded: Recorded
     ) -> "Commitment":
-        plan = plan._replace(policy=settled(env, env.checked_policy(plan.policy)))
+        plan = plan._replace(policy=with_ties_broken(env, env.checked_policy(plan.policy)))
         found = behaviour(env, plan.policy, context)
         regret = reference.regret(env, found)
         metrics = {

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from jaxmpp.core.compiling import jit
-from jaxmpp.core.lanes import preferring_lanes
 from jaxmpp.core.randomness import Stream
+from jaxmpp.core.workarounds.lanes import preferring_lanes
 from jaxmpp.model import simulate
 from jaxmpp.model.episode import Position, Trajectory
 from jaxmpp.model.interface import Env, require_steady
 from jaxmpp.model.receivers import remembering
 from jaxmpp.model.simulate import Announcement
-from jaxmpp.planning.ties import settled
+from jaxmpp.planning.ties import with_ties_broken
 from jaxmpp.planning.totals import behaviour
 
 # Users call these in loops of their own, where looking for edits would cost far more than a call.
@@ -59,7 +59,7 @@ def _step(
     env, horizon = remembering(env), env.public.horizon
     is_over, step = position.step >= horizon, jnp.minimum(position.step, horizon - 1)
     draws = simulate.draws_for(env, Stream.of(key), step)
-    announced = Announcement(settled(env, policy))
+    announced = Announcement(with_ties_broken(env, policy))
     seen = simulate.advance(env, announced, position._replace(step=step), draws)
     idle = jax.tree.map(jnp.zeros_like, seen)._replace(state=seen.state, next_state=seen.state)
     seen = jax.tree.map(lambda *parts: jnp.where(is_over, *parts), idle, seen)
@@ -70,7 +70,7 @@ def _step(
 def _rollout(env: Env, policy: Any, key: PRNGKeyArray, start: Position | None) -> Trajectory:
     start = _reset(env, key, 0) if start is None else start
     env = remembering(env)
-    announced = Announcement(settled(env, policy))
+    announced = Announcement(with_ties_broken(env, policy))
     if start.context is None:  # the same for a whole batch of keys, so worked out once
         responses = behaviour(env, announced.policy, None).response
         announced = Announcement.of(env, announced.policy, responses).for_many_episodes(env)

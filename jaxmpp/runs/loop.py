@@ -51,7 +51,7 @@ class Run:
     Attributes:
         reference: By context sequence, or None where each episode has its own optimum.
         checkpoints: They may be padded with later episodes.
-        leader: Lends its schedule to a whole batch, which keeps the clock out of `vmap`.
+        schedule: Lends its schedule to a whole batch, which keeps the clock out of `vmap`.
     """
 
     env: Any
@@ -60,7 +60,7 @@ class Run:
     reference: Reference | None
     checkpoints: Int[Array, " checkpoints"]
     metrics: Recorded = Recorded()
-    leader: Learner | None = None
+    schedule: Learner | None = None
 
     def start(self, logged: int = 0) -> Carry:
         env = self.env.at(0)
@@ -117,7 +117,7 @@ class Run:
         return clock.episode, carry
 
     def period(self, episode: Array) -> Array:
-        learner: Any = self.leader or self.learner
+        learner: Any = self.schedule or self.learner
         if (growth := replan_growth(learner)) is None:
             return jnp.int32(1)
         longest = 2**30

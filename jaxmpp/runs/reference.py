@@ -16,7 +16,7 @@ from jaxmpp.solvers.methods import Pivoting
 
 
 class Reference(NamedTuple):
-    """As `env.yardstick` gives it, with the optimal policy where that is a table."""
+    """As `env.regret_baseline` gives it, with the optimal policy where that is a table."""
 
     value: Float[Array, "... starts"]
     payoffs: Float[Array, "..."]
@@ -39,7 +39,7 @@ def sequences_of(env: Any) -> Context:
 def reference_for(env: Env, context: Context | None) -> Reference:
     plan = plan_from_origin(env, context, Pivoting())
     policy = plan.policy if env.has_tables else None
-    return Reference(*env.yardstick(plan.policy, plan.q, plan.value), policy)
+    return Reference(*env.regret_baseline(plan.policy, plan.q, plan.value), policy)
 
 
 @jit

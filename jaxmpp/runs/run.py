@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxmpp.core import checks
 from jaxmpp.core.compiling import jit
-from jaxmpp.core.lanes import preferring_lanes
+from jaxmpp.core.workarounds.lanes import preferring_lanes
 from jaxmpp.learners.interface import (
     Learner,
     assembled,

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool
 
-from jaxmpp.core.fusion import once
 from jaxmpp.core.numerics import choose, positions, total
+from jaxmpp.core.workarounds.fusion import materialize
 from jaxmpp.persuasion.problem import Problem
 from jaxmpp.persuasion.program import PerConstraint, Program, Scheme, Terms, repair
 from jaxmpp.persuasion.responses import holds
@@ -53,15 +53,19 @@ def solve_on_ball(
     advantage, _ = problem.scaled_advantages()
 
     def prepared(cuts: Cuts) -> Program:
-        return replace(normalised, obedience=once(cuts.obedience(ball, problem.prior, advantage)))
+        return replace(
+            normalised, obedience=materialize(cuts.obedience(ball, problem.prior, advantage))
+        )
 
     def ranking(scheme: Scheme) -> Array:
         # Unrecommended outcomes tie at zero. Ranking them by advantage makes a deeper cut.
-        return once(jnp.maximum(scheme, 1e-20)[:, :, None] * advantage)
+        return materialize(jnp.maximum(scheme, 1e-20)[:, :, None] * advantage)
 
     def worst_terms(scheme: Scheme) -> Terms:
         # Do not multiply by the ranking itself: JAX 0.10 would overwrite it while still reading it.
-        return once(ball.worst(problem.prior, ranking(scheme)) * scheme[:, :, None] * advantage)
+        return materialize(
+            ball.worst(problem.prior, ranking(scheme)) * scheme[:, :, None] * advantage
+        )
 
     def next_round(last: Round) -> Round:
         scores = ranking(last.relaxed)
@@ -106,7 +110,7 @@ def _exchanged(
     """Put the violated corners in the slots that have long had no price."""
     idle = jnp.where(prices > 0, 0, cuts.idle + 1)
     expendable = jnp.where(prices > 0, -prices, idle).swapaxes(0, 1)
-    rank = once(total(ranked_above(expendable).astype(prices.dtype))).swapaxes(0, 1)
+    rank = materialize(total(ranked_above(expendable).astype(prices.dtype))).swapaxes(0, 1)
     place = jnp.cumsum(is_violated.astype(prices.dtype), 1) - 1
     moves_in = is_violated[:, :, None] & (place[:, :, None] == rank[:, None])
     is_replaced = moves_in.any(1)

@@ -7,8 +7,8 @@ one alone is solved in closed form. Like any candidate, the result is then repai
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxmpp.core.fusion import once
 from jaxmpp.core.numerics import first_largest, largest, or_one, positions, total
+from jaxmpp.core.workarounds.fusion import materialize
 from jaxmpp.persuasion.program import Program
 from jaxmpp.persuasion.robust import ranked_above
 from jaxmpp.solvers.incumbent import Point
@@ -18,24 +18,24 @@ def filled(program: Program) -> Point:
     """The optimum under the one constraint that the sender's own choice breaks the most."""
     gain, obedience = program.gain, program.obedience[:, :, 0]
     own_choice = _best(program, gain)
-    slack = once(program.slack(own_choice))[:, 0]
-    is_binding = once((positions(slack) == first_largest(-slack)).astype(gain.dtype))
+    slack = materialize(program.slack(own_choice))[:, 0]
+    is_binding = materialize((positions(slack) == first_largest(-slack)).astype(gain.dtype))
 
     def of_binding(table: Float[Array, "W A B"]) -> Float[Array, "W B"]:
-        return once(total(table * is_binding, 1))
+        return materialize(total(table * is_binding, 1))
 
     otherwise = _best(program, jnp.where(is_binding > 0, -jnp.inf, gain))
     worth = of_binding(gain) - total(gain * otherwise, 1)
     share, price = _shares(program.mass, worth, of_binding(obedience), of_binding(own_choice) > 0)
     scheme = share[:, None] * is_binding + (1 - share[:, None]) * otherwise
-    return Point(once(scheme), (price * is_binding)[:, None])
+    return Point(materialize(scheme), (price * is_binding)[:, None])
 
 
 def _best(program: Program, gain: Float[Array, "W A B"]) -> Float[Array, "W A B"]:
     """One at each outcome's best action, which in a tie is the safe one."""
-    is_top = gain == once(largest(gain, 1))[:, None]
+    is_top = gain == materialize(largest(gain, 1))[:, None]
     best = first_largest(jnp.where(is_top, 1 + program.revelation(), 0), 1)
-    return once((positions(gain, 1) == best[:, None]).astype(gain.dtype))
+    return materialize((positions(gain, 1) == best[:, None]).astype(gain.dtype))
 
 
 def _shares(
@@ -43,12 +43,12 @@ def _shares(
 ) -> tuple[Float[Array, "W B"], Float[Array, " B"]]:
     """Take in outcomes that help, and drop those that harm, cheapest first, until it holds."""
     can_flip = jnp.where(is_in, help_ < 0, help_ > 0) & (mass > 0)
-    cost = once(jnp.where(can_flip, jnp.abs(worth / or_one(help_)), jnp.inf))
+    cost = materialize(jnp.where(can_flip, jnp.abs(worth / or_one(help_)), jnp.inf))
     terms = mass * help_
-    before, after = (once(jnp.where(x, terms, 0)) for x in (is_in, is_in != can_flip))
+    before, after = (materialize(jnp.where(x, terms, 0)) for x in (is_in, is_in != can_flip))
 
     # The slack from all the other outcomes, when each one's turn comes.
     others = jnp.where(ranked_above(-cost), after[:, None], before[:, None])
-    slack = once(total(jnp.where(positions(others) == positions(others, 1), 0, others)))
-    share = once(jnp.where(can_flip, jnp.clip(-slack / or_one(terms), 0, 1), is_in))
-    return share, once(largest(jnp.where(can_flip & (slack + before < 0), cost, 0)))
+    slack = materialize(total(jnp.where(positions(others) == positions(others, 1), 0, others)))
+    share = materialize(jnp.where(can_flip, jnp.clip(-slack / or_one(terms), 0, 1), is_in))
+    return share, materialize(largest(jnp.where(can_flip & (slack + before < 0), cost, 0)))

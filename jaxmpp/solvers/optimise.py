@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxmpp.core.numerics import total
-from jaxmpp.core.tiles import tiled
+from jaxmpp.core.workarounds.tiles import tiled
 from jaxmpp.persuasion.problem import Problem
 from jaxmpp.persuasion.program import PerConstraint, Program, Scheme
 from jaxmpp.persuasion.responses import obedience_tolerance

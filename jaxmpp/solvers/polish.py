@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from jaxmpp.core.fusion import seldom_while
+from jaxmpp.core.workarounds.fusion import guarded_while
 from jaxmpp.persuasion.program import PerConstraint, Program, Scheme
 from jaxmpp.solvers.incumbent import Incumbent
 from jaxmpp.solvers.scaling import Scaled
@@ -43,4 +43,4 @@ def polish(
     def is_due(carry: tuple[Array, Incumbent]) -> Array:
         return (carry[0] < len(attempts)) & (wanted & carry[1].is_open).any()
 
-    return seldom_while(is_due, attempt, (jnp.int32(0), best))[1]
+    return guarded_while(is_due, attempt, (jnp.int32(0), best))[1]

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxmpp.core.fusion import once
 from jaxmpp.core.numerics import choose, largest, or_one, smallest, total
 from jaxmpp.core.pytree import fields_of, pytree
+from jaxmpp.core.workarounds.fusion import materialize
 from jaxmpp.persuasion.program import PerConstraint, Program, Scheme
 from jaxmpp.solvers.incumbent import Incumbent, Point, target_gap
 
@@ -25,9 +25,9 @@ _NEWTON_STEPS = 12  # each is exact or drops an entry, and a dozen exhaust a flo
 
 def project_rows(x: Float[Array, "W A *batch"]) -> Scheme:
     """The nearest distribution to each row: its excess over a threshold, found without sorting."""
-    x = once(x)
+    x = materialize(x)
     threshold = _by_top_sums(x) if x.shape[1] <= _FEW_ACTIONS else _by_newton(x)
-    return once(jnp.maximum(x - threshold[:, None], 0))
+    return materialize(jnp.maximum(x - threshold[:, None], 0))
 
 
 def _by_top_sums(x: Float[Array, "W A *batch"]) -> Float[Array, "W *batch"]:
@@ -36,7 +36,9 @@ def _by_top_sums(x: Float[Array, "W A *batch"]) -> Float[Array, "W *batch"]:
     for entry in jnp.unstack(x, axis=1):
         longer = [entry, *(shorter + entry for shorter in sums)]
         sums = [*map(jnp.maximum, sums, longer), longer[-1]]
-    return once(functools.reduce(jnp.maximum, [(top - 1) / k for k, top in enumerate(sums, 1)]))
+    return materialize(
+        functools.reduce(jnp.maximum, [(top - 1) / k for k, top in enumerate(sums, 1)])
+    )
 
 
 def _by_newton(x: Float[Array, "W A *batch"]) -> Float[Array, "W *batch"]:
@@ -87,7 +89,7 @@ class Search(NamedTuple):
     balance: Float[Array, " B"]  # lengthens the primal step, and shortens the dual one
 
 
-class Progress(NamedTuple):
+class Descent(NamedTuple):
     checks: Array
     search: Search
     best: Incumbent
@@ -111,7 +113,9 @@ def descend(
             moved /= 1 + length * program.strength
         scheme = project_rows(moved)
         slack = program.slack(2 * scheme - point.scheme)
-        return Point(scheme, once(jnp.maximum(point.prices - dual_step / balance * slack, 0)))
+        return Point(
+            scheme, materialize(jnp.maximum(point.prices - dual_step / balance * slack, 0))
+        )
 
     if steps <= _FEW_STEPS and not smoothed:
         point = functools.reduce(lambda point, _: operator(point, 1), range(steps), start)
@@ -121,12 +125,13 @@ def descend(
     def step(_: ArrayLike, search: Search) -> Search:
         pull = 1 / (search.age + 1)
         point = jax.tree.map(
-            lambda old, new, anchor: once((1 - pull) * (2 * new - old) + pull * anchor), *search[:3]
+            lambda old, new, anchor: materialize((1 - pull) * (2 * new - old) + pull * anchor),
+            *search[:3],
         )
         image = operator(point, search.balance)
         return search._replace(point=point, image=image, age=search.age + 1)
 
-    def advanced(progress: Progress) -> Progress:
+    def advanced(progress: Descent) -> Descent:
         search = jax.lax.fori_loop(0, steps // checks, step, progress.search)
         best, is_open = progress.best, progress.is_open
         if smoothed:  # near its optimum the value is flat, so the later scheme is the better
@@ -136,13 +141,13 @@ def descend(
             )
         best = best.offered(program, search.image.scheme, search.image.prices, is_open)
         best = best._replace(steps=best.steps + steps // checks * is_open.astype(jnp.int32))
-        return Progress(progress.checks + 1, search, best, is_open)
+        return Descent(progress.checks + 1, search, best, is_open)
 
     def distances(a: Point, b: Point) -> tuple[Array, Array]:
         primal = program.mass[:, None] * (a.scheme - b.scheme) ** 2 / primal_step
         return total(total(primal)), total(total((a.prices - b.prices) ** 2 / dual_step))
 
-    def reviewed(progress: Progress) -> Progress:
+    def reviewed(progress: Descent) -> Descent:
         """Stop the problems that are solved, and restart those whose residual has fallen."""
         search, image = progress.search, progress.search.image
         primal, dual = distances(image, search.point)
@@ -160,7 +165,7 @@ def descend(
 
     ones = jnp.ones_like(best.value)
     search = Search(start, start, start, jnp.zeros_like(ones), ones, ones)
-    first = Progress(jnp.int32(0), search, best, wanted if smoothed else wanted & best.is_open)
+    first = Descent(jnp.int32(0), search, best, wanted if smoothed else wanted & best.is_open)
     if checks == 1:
         return advanced(first).best
     return jax.lax.while_loop(

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxmpp.core.fusion import once
 from jaxmpp.core.numerics import largest, or_one, total
+from jaxmpp.core.workarounds.fusion import materialize
 from jaxmpp.persuasion.program import PerConstraint, Program, Scheme, Terms
 
 _HEAVY = 256  # an entry with this load can hold only a sliver of its outcome
@@ -36,11 +36,11 @@ class Scaled(NamedTuple):
         """`caution` discounts the help in `weights`, to leave room for a solver's rounding."""
         terms = program.mass[:, None, None] * program.obedience
         help_, harm = jnp.maximum(terms, 0), jnp.maximum(-terms, 0)
-        load = harm / once(or_one(total(help_)))
+        load = harm / materialize(or_one(total(help_)))
         ruin = -program.mass[:, None] * program.gain
         most = 1 / jnp.maximum(jnp.maximum(largest(load, 2), ruin), 1)
         whole = total(most[:, :, None] * harm)
-        whole = once(jnp.where(whole > 0, whole, jnp.inf))
+        whole = materialize(jnp.where(whole > 0, whole, jnp.inf))
         return cls(program, load, most, whole, (terms - caution * help_) / whole)
 
     def completed(self, prices: PerConstraint) -> PerConstraint:
@@ -50,8 +50,8 @@ class Scaled(NamedTuple):
         a simplex would start far outside the feasible set.
         """
         heaviest = largest(self.load, 2)
-        priced = once(self.program.priced_gain(prices))
+        priced = materialize(self.program.priced_gain(prices))
         best = largest(jnp.where(heaviest > _HEAVY, -jnp.inf, priced), 1)
-        excess = once(jnp.where(heaviest > _HEAVY, priced - best[:, None], 0))[:, :, None]
+        excess = materialize(jnp.where(heaviest > _HEAVY, priced - best[:, None], 0))[:, :, None]
         is_cause = (excess > 0) & (self.load >= heaviest[:, :, None])
         return prices + 1.125 * largest(jnp.where(is_cause, excess / -self.program.obedience, 0))

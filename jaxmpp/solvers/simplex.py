@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmpp.core.fusion import copied_back, once
 from jaxmpp.core.numerics import first_largest, positions, smallest, total
+from jaxmpp.core.workarounds.fusion import copied_back, materialize
 from jaxmpp.persuasion.program import PerConstraint, Scheme
 from jaxmpp.solvers import tableau as tableaux
 from jaxmpp.solvers.scaling import Scaled
@@ -70,7 +70,7 @@ def _pivot(
 
     # Steepest edge picks the row: the violation that is deepest in distance.
     violation = jnp.where(level < -tolerances.feasible, level**2, -1)
-    norms = once(1 + total(body**2, 1))
+    norms = materialize(1 + total(body**2, 1))
     leaving = first_largest(violation / norms)
     row, depth = take(body, leaving * len(cost) + positions(cost)), take(level, leaving)
     active = wanted & (depth < -tolerances.feasible)
@@ -79,7 +79,7 @@ def _pivot(
     noise = tolerances.pivot * jnp.sqrt(take(norms, leaving))
     eligible = row > noise
     leeway = cost * (1 + tolerances.residue) + tolerances.cost / 4
-    limit = once(smallest(jnp.where(eligible, leeway / row, jnp.inf)))
+    limit = materialize(smallest(jnp.where(eligible, leeway / row, jnp.inf)))
     entering = first_largest(jnp.where(eligible & (cost <= limit * row), row, -1))
     column, pivot = take(body, positions(level) * len(cost) + entering), take(row, entering)
 
@@ -88,14 +88,16 @@ def _pivot(
     pivot = jnp.where(moves, pivot, jnp.inf)  # an infinite pivot changes nothing
     in_row = _is_at(level, jnp.where(moves & (not keeps_rows), leaving, -1))
     in_column = _is_at(cost, jnp.where(moves, entering, -1))
-    new_row, step = once(jnp.where(in_column, 1, -row) / pivot), -depth / pivot
-    column = once(jnp.where(in_row, 1, column))
+    new_row, step = materialize(jnp.where(in_column, 1, -row) / pivot), -depth / pivot
+    column = materialize(jnp.where(in_row, 1, column))
     kept = body * _mask(~in_row, body)[:, None] * _mask(~in_column, body)
     is_settled = _is_at(level, jnp.where(active, leaving, -1))
     return Tableau(
         body=copied_back(_cancelled(kept, column[:, None] * new_row, tolerances)),
         level=jnp.where(is_settled, in_row * step, _cancelled(level, column * step, tolerances)),
-        cost=jnp.maximum(jnp.where(in_column, 0, cost) + once(take(cost, entering)) * new_row, 0),
+        cost=jnp.maximum(
+            jnp.where(in_column, 0, cost) + materialize(take(cost, entering)) * new_row, 0
+        ),
         basic=jnp.where(in_row, take(nonbasic, entering), basic),
         nonbasic=jnp.where(in_column, take(basic, leaving), nonbasic),
     ), active
@@ -103,9 +105,9 @@ def _pivot(
 
 def _mask(keeps: Bool[Array, "n B"], like: Array) -> Float[Array, "n B"]:
     """Masks that multiply vectorise better than nested selections, in the largest of the loops."""
-    return once(keeps.astype(like.dtype))
+    return materialize(keeps.astype(like.dtype))
 
 
 def _is_at(x: Float[Array, "n B"], place: Int[Array, " B"]) -> Bool[Array, "n B"]:
     """Compared as floats, whose lanes are as wide as those that the answer selects."""
-    return jax.lax.broadcasted_iota(x.dtype, x.shape, 0) == once(place.astype(x.dtype))
+    return jax.lax.broadcasted_iota(x.dtype, x.shape, 0) == materialize(place.astype(x.dtype))

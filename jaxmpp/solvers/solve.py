@@ -97,7 +97,7 @@ def solve(
     return _solve(problem, offset, available, solver)
 
 
-@functools.partial(jit, is_brief=lambda problem: problem.is_brief)
+@functools.partial(jit, is_tiny=lambda problem: problem.is_tiny)
 def _solve(problem: Problem, offset: Any, available: Any, solver: Solver) -> Solution:
     dtype = jnp.result_type(*jax.tree.leaves(problem))
     problem = jax.tree.map(lambda x: x.astype(dtype), problem)

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxmpp.core.fusion import once
 from jaxmpp.core.numerics import first_largest, largest, or_one, positions, total
+from jaxmpp.core.workarounds.fusion import materialize
 from jaxmpp.persuasion.program import PerConstraint, Scheme
 from jaxmpp.solvers.scaling import Scaled
 
@@ -59,10 +59,10 @@ def first_tableau(
     outcomes, actions, constraints, width = weights.shape
     entries, dtype = outcomes * actions, most.dtype
 
-    subsidy = once(total(program.obedience * prices, 2))
-    priced = once(program.gain + subsidy + jitter * program.revelation())
+    subsidy = materialize(total(program.obedience * prices, 2))
+    priced = materialize(program.gain + subsidy + jitter * program.revelation())
     key = first_largest(priced, 1)
-    is_key = once((positions(priced, 1) == key[:, None]).astype(dtype))
+    is_key = materialize((positions(priced, 1) == key[:, None]).astype(dtype))
 
     # Each column moves probability from its outcome's key action to another.
     outcome = np.repeat(np.arange(outcomes, dtype=np.int32), actions - 1)[:, None]
@@ -70,13 +70,13 @@ def first_tableau(
     source = jnp.repeat(key, actions - 1, 0)
     target = jnp.where(source + turn < actions, source + turn, source + turn - actions)
     gaining, losing = target + outcome * actions, source + outcome * actions
-    size = once(take(most, gaining))
+    size = materialize(take(most, gaining))
     action = np.arange(actions, dtype=np.int32)[:, None, None]
-    move = once(jnp.where(action == target, size, 0) - jnp.where(action == source, size, 0))
+    move = materialize(jnp.where(action == target, size, 0) - jnp.where(action == source, size, 0))
     is_own = (np.arange(outcomes)[:, None, None] == outcome).astype(dtype)
     moved = jnp.repeat(program.mass, actions - 1, 0) * size
 
-    penalty = once(or_one(largest(program.mass * largest(jnp.abs(subsidy) * most, 1))))
+    penalty = materialize(or_one(largest(program.mass * largest(jnp.abs(subsidy) * most, 1))))
     elastic_row = (moved * (take(subsidy, losing) - take(subsidy, gaining)) / penalty)[None]
     elastic_level = -total(program.mass * total(subsidy * is_key, 1))[None] / penalty
     numbers = np.arange(entries, entries + actions * constraints + 2, dtype=np.int32)
@@ -112,14 +112,14 @@ def with_worst_constraint(scaled: Scaled, tableau: Tableau) -> Tableau:
     """A wide tableau, whose last row is now the constraint that its scheme breaks the most."""
     outcomes, actions, constraints, width = scaled.weights.shape
     scheme = scaled.most * tableau.level[: outcomes * actions].reshape(scaled.most.shape)
-    slacks = once(total(scaled.weights * scheme[:, :, None])).reshape(-1, width)
+    slacks = materialize(total(scaled.weights * scheme[:, :, None])).reshape(-1, width)
     worst = first_largest(-slacks)
     outcome = np.arange(outcomes, dtype=np.int32)[:, None]
     entries = worst // constraints + outcome * actions
     weights = take(scaled.weights, worst + outcome * len(slacks)) * take(scaled.most, entries)
     rows = take(tableau.body, entries[:, None] * len(tableau.cost) + positions(tableau.cost))
     return tableau._replace(
-        body=tableau.body.at[-1].set(once(total(weights[:, None] * rows))),
+        body=tableau.body.at[-1].set(materialize(total(weights[:, None] * rows))),
         level=tableau.level.at[-1].set(take(slacks, worst)),
         basic=tableau.basic.at[-1].set(outcomes * actions + worst),
     )
@@ -137,7 +137,7 @@ def read(
         levels = _by_label(tableau.level, tableau.basic, entries + slacks + 2)[:entries]
     costs = _by_label(tableau.cost, tableau.nonbasic, entries + slacks + 2)[entries:]
     prices = costs[:slacks].reshape(direction.shape) / scaled.harm + costs[-1] * direction
-    return once(scaled.most * levels.reshape(scaled.most.shape)), prices
+    return materialize(scaled.most * levels.reshape(scaled.most.shape)), prices
 
 
 def _by_label(values: Array, labels: Array, count: int) -> Array:

@@ -39,7 +39,7 @@ class Progress(NamedTuple):
         return self._replace(records=records, state=state)
 
 
-class Task(NamedTuple):
+class BlockTask(NamedTuple):
     """Runs of one job, padded to `size` so that a short block compiles nothing."""
 
     seeds: np.ndarray
@@ -55,7 +55,7 @@ class Runner:
 
     def __init__(self, job: Job) -> None:
         self.job, self.pace = job, 0.0  # episodes a second
-        self._once = Recent(1)
+        self._shared_world = Recent(1)
 
     def world(self, seeds: np.ndarray) -> tuple[Leaves, Leaves]:
         """The environment and its reference: one for all, or stacked with one for each seed."""
@@ -64,7 +64,9 @@ class Runner:
             instances = {seed: source.instance(seed) for seed in set(seeds.tolist())}
             tables = _stacked([instances[seed] for seed in seeds.tolist()])
             return tables, program.references(tables, True)
-        return self._once.get(0, lambda: (source.tables, program.references(source.tables, False)))
+        return self._shared_world.get(
+            0, lambda: (source.tables, program.references(source.tables, False))
+        )
 
 
 def _stacked(rows: list[Leaves]) -> Leaves:
@@ -74,7 +76,7 @@ def _stacked(rows: list[Leaves]) -> Leaves:
 class Block:
     """A task that is under way."""
 
-    def __init__(self, runner: Runner, task: Task) -> None:
+    def __init__(self, runner: Runner, task: BlockTask) -> None:
         self._runner, self._task = runner, task._replace(start=Progress())
         program, devices, start = runner.job.program, jax.local_device_count(), task.start
         rows = np.minimum(np.arange(-(-task.size // devices) * devices), len(task.seeds) - 1)
@@ -90,8 +92,8 @@ class Block:
             start = Progress()
         with jax.enable_x64(task.x64):
             world = dict(zip(("env", "reference"), runner.world(seeds), strict=True))
-            leader = [x[0] for x in task.settings]
-            shared = Inputs(leader=leader, checkpoints=slots)
+            schedule = [x[0] for x in task.settings]
+            shared = Inputs(schedule=schedule, checkpoints=slots)
             own = Inputs(learner=settings, seed=seeds, state=state)
             if runner.job.source.maker:
                 shared, own = placed(shared, own._replace(**world))

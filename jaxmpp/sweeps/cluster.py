@@ -16,7 +16,7 @@ from jaxmpp.sweeps.blocks import Progress, Runner
 from jaxmpp.sweeps.devices import Machine
 from jaxmpp.sweeps.library import installed_digest, loaded_digest
 from jaxmpp.sweeps.pools import Bench, Report, Slice
-from jaxmpp.sweeps.programs import Program, program_for
+from jaxmpp.sweeps.programs import TracedLoop, program_for
 from jaxmpp.sweeps.series import Job
 from jaxmpp.sweeps.study import tracer
 
@@ -114,7 +114,7 @@ def _parcel(job: Job) -> Parcel:
     return Parcel(uuid.uuid4().hex, program.token, content, *checks)
 
 
-def _outline(program: Program) -> list[str]:
+def _outline(program: TracedLoop) -> list[str]:
     return [installed_digest(), program.likeness[1]]
 
 

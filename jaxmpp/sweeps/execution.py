@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent import futures
 
-from jaxmpp.sweeps.blocks import Task
+from jaxmpp.sweeps.blocks import BlockTask
 from jaxmpp.sweeps.ledger import Assignment, Ledger
 from jaxmpp.sweeps.pools import Pool, Slice
 
@@ -15,7 +15,7 @@ from jaxmpp.sweeps.pools import Pool, Slice
 class _Running:
     number: int
     assignment: Assignment
-    task: Task  # from the last save
+    task: BlockTask  # from the last save
     reached: int
     saved_at: float
 

@@ -17,7 +17,7 @@ Axes = dict[str, dict[Any, Any]]  # the values along each, by their labels
 _MOST_POINTS = 100_000
 
 
-class Point(NamedTuple):
+class GridPoint(NamedTuple):
     """A learner with the grid's settings, on one environment."""
 
     source: Source
@@ -55,11 +55,11 @@ def axes_of(
     return axes
 
 
-def points_of(axes: Axes, env: Any, fresh_instances: bool) -> list[Point]:
+def points_of(axes: Axes, env: Any, fresh_instances: bool) -> list[GridPoint]:
     of_env = [path for path in axes if path == "env" or path.startswith("env.")]
     of_learner = [path for path in axes if path != "learner" and path not in of_env]
     sources: dict[tuple, Source] = {}
-    points: dict[tuple, Point] = {}
+    points: dict[tuple, GridPoint] = {}
     for entries in itertools.product(*(enumerate(axis.values()) for axis in axes.values())):
         place = {path: index for path, (index, _) in zip(axes, entries, strict=True)}
         chosen = {path: value for path, (_, value) in zip(axes, entries, strict=True)}
@@ -71,7 +71,7 @@ def points_of(axes: Axes, env: Any, fresh_instances: bool) -> list[Point]:
         if (who := (where, place["learner"], *(place[path] for path in applied))) not in points:
             for path in applied:
                 learner = _with(learner, path, chosen[path])
-            points[who] = Point(sources[where], learner, [])
+            points[who] = GridPoint(sources[where], learner, [])
         points[who].places.append(tuple(place.values()))
     return list(points.values())
 

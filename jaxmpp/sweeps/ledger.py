@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxmpp.core.describing import array_digest, digest
 from jaxmpp.runs.checkpoints import checkpoints
-from jaxmpp.sweeps.blocks import Progress, Task
+from jaxmpp.sweeps.blocks import BlockTask, Progress
 from jaxmpp.sweeps.results import Index
 from jaxmpp.sweeps.series import Job, Series
 from jaxmpp.sweeps.storage import Folder, Part, Study
@@ -61,11 +61,11 @@ class Ledger:
             found[job].append(Assignment(job, np.concatenate(pieces), clock))
         return found
 
-    def task(self, block: Assignment) -> Task:
+    def task(self, block: Assignment) -> BlockTask:
         rows = [self._series[number].settings for number in block.runs["series"]]
         settings = [np.stack(leaves) for leaves in zip(*rows, strict=True)]
         seeds, last = self._seeds[block.runs["seed"]], self._study["episodes"]
-        return Task(seeds, settings, block.size, last, self._x64, self._start(block))
+        return BlockTask(seeds, settings, block.size, last, self._x64, self._start(block))
 
     def _start(self, block: Assignment) -> Progress:
         if not (self._folder and block.clock):

@@ -11,7 +11,7 @@ from typing import Any
 from jaxmpp.core.compiling import forget_programs
 from jaxmpp.core.describing import Description, digest, instructions, members
 
-_LAYERS = ("core", "persuasion", "solvers", "model", "planning", "envs", "learners", "runs")
+_LAYERS = ("core", "persuasion", "solvers", "model", "planning", "envs", "kit", "learners", "runs")
 _TRACED = (*_LAYERS, "metrics", "sweeps.programs")
 _last_seen: dict[str, str] = {}
 

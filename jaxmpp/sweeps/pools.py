@@ -6,7 +6,7 @@ from concurrent import futures
 from typing import Any, NamedTuple, Protocol
 
 from jaxmpp.core.compiling import Recent
-from jaxmpp.sweeps.blocks import Block, Progress, Runner, Task
+from jaxmpp.sweeps.blocks import Block, BlockTask, Progress, Runner
 from jaxmpp.sweeps.devices import Machine
 from jaxmpp.sweeps.series import Job
 
@@ -17,7 +17,7 @@ class Slice(NamedTuple):
     block: int
     seconds: float
     wants_progress: bool
-    task: Task | None
+    task: BlockTask | None
 
 
 class Report(NamedTuple):

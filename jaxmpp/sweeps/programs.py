@@ -18,8 +18,8 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxmpp.core.compiling import Recent, afresh, collecting_later, compiler_options, is_settled
 from jaxmpp.core.describing import Description, digest
 from jaxmpp.core.fingerprint import Fingerprint, used_inputs
-from jaxmpp.core.lanes import in_lanes
 from jaxmpp.core.placement import in_precision
+from jaxmpp.core.workarounds.lanes import in_lanes
 from jaxmpp.learners.interface import Learner, replan_growth
 from jaxmpp.runs.checkpoints import MOST_CHECKPOINTS
 from jaxmpp.runs.loop import Run
@@ -29,7 +29,7 @@ from jaxmpp.sweeps import trace_cache
 from jaxmpp.sweeps.devices import across_devices
 
 Leaves = list[Any]
-_BRIEF_BYTES = 2**20  # an environment that needs less is planned in milliseconds
+_TINY_BYTES = 2**20  # an environment that needs less is planned in milliseconds
 _MOST_KEPT_BYTES = 2**22
 _programs, _executables = Recent(64), Recent(32)
 
@@ -42,7 +42,7 @@ class Inputs(NamedTuple):
     learner: Any = None
     seed: Any = None
     state: Any = None
-    leader: Any = None
+    schedule: Any = None
     checkpoints: Any = None
     limits: Any = None  # the clock, then `until`, `last` and `may_cut` as for `Run.advance`
 
@@ -81,20 +81,20 @@ def _shaped_as(like: Any, data: Leaves) -> Any:
     return jax.tree.unflatten(structure, data)
 
 
-def program_for(parts: tuple[Any, Learner, Recorded], library: str) -> "Program":
+def program_for(parts: tuple[Any, Learner, Recorded], library: str) -> "TracedLoop":
     """Users' code is traced anew. Ours is traced once for each digest of the `library`."""
     settings = digest([library, repr(sorted(jax.config.values.items()))])
     if not is_settled(parts):
-        return Program(parts, settings, None)
+        return TracedLoop(parts, settings, None)
     leaves = leaves_of(parts)
     layout = [(x.shape, x.dtype.str) for x in leaves]
     name = digest([settings, Description(jax.tree.structure(parts)).data, layout])
     if sum(x.nbytes for x in leaves) > _MOST_KEPT_BYTES:  # a program holds on to its example
-        return Program(parts, settings, name)
-    return _programs.get(name, lambda: Program(parts, settings, name))
+        return TracedLoop(parts, settings, name)
+    return _programs.get(name, lambda: TracedLoop(parts, settings, name))
 
 
-class Program:
+class TracedLoop:
     """`parts` are an example of the environment and the learner, and what is recorded."""
 
     def __init__(
@@ -124,15 +124,15 @@ class Program:
 
             return references
 
-        is_brief = not of_each and self.parts[0].scratch_bytes() < _BRIEF_BYTES
-        options = compiler_options(is_brief=is_brief)
+        is_tiny = not of_each and self.parts[0].scratch_bytes() < _TINY_BYTES
+        options = compiler_options(is_tiny=is_tiny)
         compiled = self._compiled(self.facts.reference_digest, build, (env,), options)
         return jax.device_get(compiled(env))
 
     def stepper(self, shared: Inputs, own: Inputs) -> Callable:
         """`(shared, own) -> (clock, state)` for a block. Each input is None in one of the two."""
         env, learner, _ = self.parts
-        is_narrow = len(own.seed) == 1 and env.scratch_bytes() < _BRIEF_BYTES
+        is_narrow = len(own.seed) == 1 and env.scratch_bytes() < _TINY_BYTES
         options = compiler_options(replan_growth(learner) is not None, is_narrow=is_narrow)
         arguments = (tuple(shared), tuple(own))
         return self._compiled(self.facts.digest, self.block, arguments, options)
@@ -196,7 +196,7 @@ def _trace(env: Any, learner: Learner, recorded: Recorded) -> tuple[Any, Any, Fa
             _shaped_as(optimum, given.reference),
             given.checkpoints,
             recorded,
-            _shaped_as(learner, given.leader),
+            _shaped_as(learner, given.schedule),
         )
 
     def advance(given: Inputs) -> tuple[jax.Array, Leaves]:
@@ -226,7 +226,7 @@ def _trace(env: Any, learner: Learner, recorded: Recorded) -> tuple[Any, Any, Fa
         reference_digest=of_reference.digest,
         calls_python=of_reference.calls_python or of_loop.calls_python,
         uses_env=np.logical_or(uses.env, used_inputs(reference)).tolist(),
-        uses_learner=np.logical_or(uses.learner, uses.leader).tolist(),
+        uses_learner=np.logical_or(uses.learner, uses.schedule).tolist(),
         state=[(x.shape, jnp.dtype(x.dtype).name) for x in given.state],
         records={name: places[name] for name in names},
     )

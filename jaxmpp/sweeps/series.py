@@ -25,16 +25,16 @@ from jaxmpp.learners.interface import (
 )
 from jaxmpp.runs.recording import Recorded
 from jaxmpp.runs.reference import refined_for
-from jaxmpp.sweeps.grid import Point
+from jaxmpp.sweeps.grid import GridPoint
 from jaxmpp.sweeps.library import installed_digest, loaded_digest
-from jaxmpp.sweeps.programs import Program, leaves_of, program_for
+from jaxmpp.sweeps.programs import TracedLoop, leaves_of, program_for
 from jaxmpp.sweeps.sources import Source
 
 
 class Job(NamedTuple):
     """What the series of one batch share. They share a schedule, so that they keep in step."""
 
-    program: Program
+    program: TracedLoop
     source: Source
     growth: float
 
@@ -58,11 +58,11 @@ class Series(NamedTuple):
         return [digest([code, rest, [x.shape for x in source.tables]]) for code in program.likeness]
 
 
-def series_of(points: list[Point], recorded: Recorded, episodes: int) -> list[Series]:
+def series_of(points: list[GridPoint], recorded: Recorded, episodes: int) -> list[Series]:
     """Points that compute the same are one series."""
-    library, programs = loaded_digest(), dict[tuple, Program]()
-    by_structure: dict[tuple, Program] = {}
-    by_trace: dict[str, Program] = {}
+    library, programs = loaded_digest(), dict[tuple, TracedLoop]()
+    by_structure: dict[tuple, TracedLoop] = {}
+    by_trace: dict[str, TracedLoop] = {}
     found: dict[tuple, Series] = {}
     for source, learner, places in points:
         require_learner(learner, episodes)

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmpp.core.indexing import added
-from jaxmpp.core.numerics import Sum, first_largest, largest, once, or_one
+from jaxmpp.core.numerics import Sum, first_largest, largest, or_one
 from jaxmpp.core.pytree import pytree
+from jaxmpp.core.workarounds.fusion import materialize
+from jaxmpp.core.workarounds.indexing import added
 from jaxmpp.model.episode import Trajectory
 from jaxmpp.model.tabular import TabularView
 from jaxmpp.persuasion.obedience import rivals
@@ -50,15 +51,17 @@ class Estimates:
 
     def means(self, unseen: float) -> Float[Array, "W A *batch"]:
         means = jnp.clip(self.sums / or_one(self.samples), 0, 1)
-        return once(jnp.where(self.samples > 0, means, unseen))
+        return materialize(jnp.where(self.samples > 0, means, unseen))
 
     def favourites(self, means: Float[Array, "W A *batch"]) -> Int[Array, "W *batch"]:
         return first_largest(jnp.where(self.available, means, -jnp.inf), 1)
 
     def obedience(self, advantage: Float[Array, "W A B *batch"]) -> Float[Array, "W A B *batch"]:
         """Constraints in [-1, 1]. An unavailable action is no rival, and is never recommended."""
-        advantage = once(jnp.where(self.available[rivals(len(self.available))], advantage, 0))
-        unit = once(or_one(largest(jnp.abs(advantage))))
+        advantage = materialize(
+            jnp.where(self.available[rivals(len(self.available))], advantage, 0)
+        )
+        unit = materialize(or_one(largest(jnp.abs(advantage))))
         return jnp.where(self.available[:, None], advantage / unit, -1)
 
 

@@ -14,8 +14,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxmpp.core.numerics import largest, once, or_one, smallest, total
+from jaxmpp.core.numerics import largest, or_one, smallest, total
 from jaxmpp.core.pytree import pytree
+from jaxmpp.core.workarounds.fusion import materialize
 from jaxmpp.learners.opps.feedback import Estimates
 from jaxmpp.model.tabular import TabularView
 from jaxmpp.persuasion.obedience import rivals
@@ -46,7 +47,7 @@ class FreePrior:
         taken = schemes[..., :actions] * (schemes[..., :actions] > jnp.finfo(q.dtype).eps)
         kept, added, _ = jnp.split(taken, [outcomes, 2 * outcomes], 2)
         joint = self.prior[..., None] * kept + self.region.radius[..., None, None] / 2 * added
-        prior = once(total(joint, 3))[..., None]
+        prior = materialize(total(joint, 3))[..., None]
 
         def favourites(receiver: Estimates) -> Array:
             return jax.nn.one_hot(receiver.favourites(receiver.means(unseen=0)), actions)
@@ -73,8 +74,10 @@ class FreePrior:
         width = max(obedience.shape[2], 2)
         return Program(
             mass=jnp.concatenate([self.prior, r, outcomes * ones[:1]]),
-            gain=once(_padded(gain, 1, actions + 1)),
-            obedience=once(jnp.concatenate([_padded(x, 2, width) for x in (obedience, quotas)], 1)),
+            gain=materialize(_padded(gain, 1, actions + 1)),
+            obedience=materialize(
+                jnp.concatenate([_padded(x, 2, width) for x in (obedience, quotas)], 1)
+            ),
             safe=jnp.concatenate([safe, jnp.full_like(safe, actions), safe[:1]]),
         )
 

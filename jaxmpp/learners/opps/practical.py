@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxmpp.core import checks
-from jaxmpp.core.numerics import once, or_one, total
+from jaxmpp.core.numerics import or_one, total
 from jaxmpp.core.pytree import pytree
+from jaxmpp.core.workarounds.fusion import materialize
 from jaxmpp.learners.opps.feedback import Estimates
 from jaxmpp.learners.opps.search import OPPSState, OptimisticSearch
 from jaxmpp.learners.opps.textbook import TextbookOPPS
@@ -43,7 +44,7 @@ class HopefulProblem:
         The errors of the prior and of the two payoffs are independent, so they add in quadrature.
         """
         means, samples = self.receiver.means(unseen=0.5), or_one(self.receiver.samples)
-        budget = once(self.scale**2 * (self.level + jnp.log(samples) / 2) / samples)
+        budget = materialize(self.scale**2 * (self.level + jnp.log(samples) / 2) / samples)
         others = rivals(means.shape[1])
         advantage = means[:, :, None] - means[:, others]
         variance = jnp.maximum(self.receiver.squares / samples - means**2, 0)
@@ -51,7 +52,7 @@ class HopefulProblem:
 
         mass = jnp.maximum(self.region.upper, self.prior)
         least = jnp.maximum(self.region.lower, 1 - (total(mass) - mass))  # as priors sum to 1
-        prior, lower = (once(x / or_one(mass))[:, None, None] for x in (self.prior, least))
+        prior, lower = (materialize(x / or_one(mass))[:, None, None] for x in (self.prior, least))
         shift = advantage * jnp.where(advantage > 0, 1 - prior, prior - lower)
         hoped = prior * advantage + jnp.sqrt(
             rise[:, :, None] ** 2 + fall[:, others] ** 2 + shift**2
@@ -69,7 +70,7 @@ def _rise(mean: Array, variance: Array, budget: Array) -> Array:
     half, square = budget * (4 / 3 - 2 * mean), 1 + 2 * budget
     as_coin = (half + jnp.sqrt(half**2 + 2 * budget * mean * (1 - mean) * square)) / square
     as_seen = jnp.sqrt(2 * variance * budget) + 3 * budget
-    return once(jnp.minimum(jnp.minimum(as_coin, as_seen), 1 - mean))
+    return materialize(jnp.minimum(jnp.minimum(as_coin, as_seen), 1 - mean))
 
 
 @pytree

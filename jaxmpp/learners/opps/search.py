@@ -8,11 +8,11 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from jaxmpp.core.compiling import jit
 from jaxmpp.core.pytree import pytree, static
-from jaxmpp.learners.counts import OutcomeCounts, TransitionCounts
+from jaxmpp.kit.counts import OutcomeCounts, TransitionCounts
+from jaxmpp.kit.planner import WarmStarts
 from jaxmpp.learners.interface import replan_growth
 from jaxmpp.learners.opps.feedback import ReceiverCounts, by_action
 from jaxmpp.learners.settings import check_settings
-from jaxmpp.learners.warm import WarmStarts
 from jaxmpp.model.episode import Trajectory
 from jaxmpp.model.interface import Belief
 from jaxmpp.model.tabular import PriorBelief, TabularView

@@ -8,10 +8,18 @@ from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxmpp.core.compiling import jit
-from jaxmpp.core.lanes import map_in_lanes
-from jaxmpp.core.numerics import first_largest, largest, matmul, once, or_one, smallest, total
+from jaxmpp.core.numerics import (
+    first_largest,
+    largest,
+    materialize,
+    matmul,
+    or_one,
+    smallest,
+    total,
+)
 from jaxmpp.core.pytree import pytree, static
-from jaxmpp.model.linear.binned import BinnedPolicy, BinnedTable, Rule, revealed
+from jaxmpp.core.workarounds.lanes import map_in_lanes
+from jaxmpp.model.linear.binned import BinnedPolicy, BinnedScheme, BinnedTable, revealed
 from jaxmpp.model.linear.outcomes import Nodes, least_integral, nodes_per_bin
 from jaxmpp.model.linear.view import LinearView
 from jaxmpp.persuasion.obedience import advantages
@@ -59,7 +67,7 @@ class MeanBelief:
         # With no region, nothing but the quadrature stands between the plan and indifference.
         count = nodes_per_bin(len(edges) - 1) * (2 if self.region is None else 1)
         nodes = Nodes.of(edges, count)
-        receiver = once(view.payoffs(step, state, nodes.outcomes))
+        receiver = materialize(view.payoffs(step, state, nodes.outcomes))
         mass, obedience = self._least_advantages(view, nodes, receiver)
 
         weights = view.noise.weights(nodes, self.prior)
@@ -67,14 +75,16 @@ class MeanBelief:
         weights /= or_one(share)
         features = view.features(state, nodes.outcomes)
         by_action = total(features * weights, 2)
-        revealing = total(total(features * once(revealed(receiver) * weights)[:, None], 2))
-        means = once(jnp.concatenate([by_action, revealing[None]]).swapaxes(0, 1))
+        revealing = total(total(features * materialize(revealed(receiver) * weights)[:, None], 2))
+        means = materialize(jnp.concatenate([by_action, revealing[None]]).swapaxes(0, 1))
         gain = q(means) * (share / share.sum() / or_one(mass))
 
         obedience /= or_one(mass)
-        obedience /= jax.lax.stop_gradient(once(or_one(largest(jnp.abs(obedience), 2))))[:, :, None]
+        obedience /= jax.lax.stop_gradient(materialize(or_one(largest(jnp.abs(obedience), 2))))[
+            :, :, None
+        ]
         is_safe = smallest(obedience, 1) >= 0
-        is_best = is_safe & (once(revealed(receiver))[:, 0] > 0)
+        is_best = is_safe & (materialize(revealed(receiver))[:, 0] > 0)
         safe = first_largest(
             jnp.pad(is_best.astype(mass.dtype), ((0, 1), (0, 0)), constant_values=0.5)
         )
@@ -102,10 +112,10 @@ class MeanBelief:
         self, view: LinearView, nodes: Nodes, receiver: Float[Array, "A K W"]
     ) -> tuple[Float[Array, " W"], Float[Array, "A B W"]]:
         """Bounds, over all the means, on each bin's mass and on its integrals of the advantages."""
-        least, most = map(once, view.noise.weight_bounds(nodes, *self._ends()))
+        least, most = map(materialize, view.noise.weight_bounds(nodes, *self._ends()))
         advantage = advantages(receiver[None], self.margin)[0]
         terms = jnp.where(advantage > 0, least, most) * advantage
-        return total(most), once(least_integral(terms))
+        return total(most), materialize(least_integral(terms))
 
 
 @pytree
@@ -121,9 +131,9 @@ class SolvedOnDemand(BinnedPolicy):
     def receiver(self) -> Partial:  # type: ignore[override]
         return self.view.receiver
 
-    def rule(self, step: ArrayLike, state: Array) -> Rule:
+    def rule(self, step: ArrayLike, state: Array) -> BinnedScheme:
         belief = jax.tree.map(lambda x: x[step], self.beliefs)
-        return Rule(belief.edges(self.view), self._solve(step, state).iterate.scheme)
+        return BinnedScheme(belief.edges(self.view), self._solve(step, state).iterate.scheme)
 
     @jit
     def value(self, step: ArrayLike, state: ArrayLike) -> Float[Array, ""]:
@@ -146,9 +156,11 @@ class Silent(BinnedPolicy):
     def receiver(self) -> Partial:  # type: ignore[override]
         return self.view.receiver
 
-    def rule(self, step: ArrayLike, state: Array) -> Rule:
+    def rule(self, step: ArrayLike, state: Array) -> BinnedScheme:
         view, mean = self.view, self.means[step]
         edges = view.noise.edges(mean, mean, mean, 16)
         outcomes, weights = view.noise.integration(edges, mean, nodes_per_bin(len(edges) - 1))
         best = (view.payoffs(step, state, outcomes) * weights).sum((1, 2)).argmax()
-        return Rule(edges, jnp.tile(jax.nn.one_hot(best, view.actions + 1), (len(edges) - 1, 1)))
+        return BinnedScheme(
+            edges, jnp.tile(jax.nn.one_hot(best, view.actions + 1), (len(edges) - 1, 1))
+        )

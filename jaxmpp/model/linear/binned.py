@@ -42,7 +42,7 @@ def advice(edges: Array, row: Float[Array, " A+1"], receiver: Array, outcome: Ar
     return jnp.where(is_inside, row[:-1] + row[-1] * best, best)
 
 
-class Rule(NamedTuple):
+class BinnedScheme(NamedTuple):
     """A policy at one step and state."""
 
     edges: Float[Array, " edges"]
@@ -54,7 +54,7 @@ class BinnedPolicy:
 
     receiver: Partial
 
-    def rule(self, step: ArrayLike, state: Array) -> Rule:
+    def rule(self, step: ArrayLike, state: Array) -> BinnedScheme:
         raise NotImplementedError
 
     def __call__(self, step: ArrayLike, state: ArrayLike, outcome: ArrayLike) -> Float[Array, " A"]:
@@ -76,8 +76,8 @@ class BinnedTable(BinnedPolicy):
     edges: Float[Array, "H edges"]
     scheme: Float[Array, "H S W columns"]
 
-    def rule(self, step: ArrayLike, state: Array) -> Rule:
-        return Rule(self.edges[step], self.scheme[step, state])
+    def rule(self, step: ArrayLike, state: Array) -> BinnedScheme:
+        return BinnedScheme(self.edges[step], self.scheme[step, state])
 
 
 @pytree
@@ -85,7 +85,7 @@ class FixedRule(BinnedPolicy):
     """The same rule at every step and state."""
 
     receiver: Partial
-    fixed: Rule
+    fixed: BinnedScheme
 
-    def rule(self, step: ArrayLike, state: Array) -> Rule:
+    def rule(self, step: ArrayLike, state: Array) -> BinnedScheme:
         return self.fixed

@@ -20,7 +20,7 @@ from jaxmpp.model.episode import Consequences, Context
 from jaxmpp.model.interface import Steady
 from jaxmpp.model.linear import binned
 from jaxmpp.model.linear.belief import LinearQ, MeanBelief, Silent
-from jaxmpp.model.linear.binned import BinnedPolicy, BinnedTable, FixedRule, Rule
+from jaxmpp.model.linear.binned import BinnedPolicy, BinnedScheme, BinnedTable, FixedRule
 from jaxmpp.model.linear.outcomes import nodes_per_bin, normalised
 from jaxmpp.model.linear.states import StateSpace
 from jaxmpp.model.linear.view import LinearView
@@ -162,7 +162,7 @@ class LinearEnv(Steady):
         margin = None if margin is None else jnp.full(means.shape, margin)
         return MeanBelief(means, None, bins or self.resolution, margin)
 
-    def yardstick(self, policy: Policy, q: LinearQ, value: Array) -> tuple[Array, Array]:
+    def regret_baseline(self, policy: Policy, q: LinearQ, value: Array) -> tuple[Array, Array]:
         return value[0, : len(self.initial)], self.gamma
 
     # Policies
@@ -182,8 +182,8 @@ class LinearEnv(Steady):
         return policy
 
     def repeated(self, scheme: Any) -> Policy:
-        """A function of the outcome alone, or a `Rule`, as the policy of every step and state."""
-        if isinstance(scheme, Rule):
+        """A function of the outcome alone, or a `BinnedScheme`, as every step's policy."""
+        if isinstance(scheme, BinnedScheme):
             return FixedRule(self.public.receiver, scheme)
         return Partial(_of_outcome, as_pytree(scheme)) if _takes_one(scheme) else scheme
 

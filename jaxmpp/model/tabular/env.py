@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxmpp.core import sampling
-from jaxmpp.core.indexing import entry
 from jaxmpp.core.numerics import choose, matmul, total, weighted_total
 from jaxmpp.core.pytree import pytree, static
 from jaxmpp.core.randomness import Draw
+from jaxmpp.core.workarounds.indexing import entry
 from jaxmpp.model.episode import Consequences, Feedback
 from jaxmpp.model.interface import Steady, require_steady
 from jaxmpp.model.receivers import Receiver, Situation
@@ -194,7 +194,7 @@ class TabularEnv(Steady):
     ) -> PriorBelief:
         return PriorBelief(self.prior, region, None if margin is None else jnp.full(1, margin))
 
-    def yardstick(self, policy: Array, q: SplitQ, value: Array) -> tuple[Array, Table]:
+    def regret_baseline(self, policy: Array, q: SplitQ, value: Array) -> tuple[Array, Table]:
         """Zero, and each action's advantage over the optimal scheme. Regret then keeps its
         precision, as it is not the difference of two large totals."""
         optimal = total(self.actions_under(policy) * q.gain, 3)
@@ -244,7 +244,7 @@ class TabularEnv(Steady):
         return [self]
 
     @property
-    def is_brief(self) -> bool:
+    def is_tiny(self) -> bool:
         return self.sender.size <= 256 and self.shares is None
 
     def scratch_bytes(self) -> int:

@@ -5,7 +5,7 @@ This walks the traced program instead. Most operations count their axes from the
 apply as they are to arrays with one more axis at the back. The rest go through `jax.vmap`.
 """
 
-from jaxmpp.core.lanes.call import preferring_lanes
-from jaxmpp.core.lanes.walk import in_lanes, map_in_lanes
+from jaxmpp.core.workarounds.lanes.call import preferring_lanes
+from jaxmpp.core.workarounds.lanes.walk import in_lanes, map_in_lanes
 
 __all__ = ["in_lanes", "map_in_lanes", "preferring_lanes"]

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from jaxmpp.core.fusion import seldom_while
-from jaxmpp.core.grid import LANES, Grid
+from jaxmpp.core.workarounds.fusion import guarded_while
+from jaxmpp.core.workarounds.grid import LANES, Grid
 
 _CPU_TILE_BYTES = 2**18  # stays in a core's cache
 _ACCELERATOR_TILE_BYTES = 2**28
@@ -80,7 +80,7 @@ def _redone(results: list, is_good: jax.Array, kernel: Callable, tile: list) -> 
         put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=lane, axis=-1)
         return list(map(put, results, found)), is_good.at[lane].set(True)
 
-    return seldom_while(lambda carry: ~carry[1].all(), redo, (results, is_good))[0]
+    return guarded_while(lambda carry: ~carry[1].all(), redo, (results, is_good))[0]
 
 
 def _on_tiles(

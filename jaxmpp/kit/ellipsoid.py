@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxmpp.core.numerics import Sum, matmul, or_one
-from jaxmpp.learners.gram import Spectrum, outer_sum
+from jaxmpp.kit.gram import Spectrum, outer_sum
 from jaxmpp.learners.settings import Settings
 from jaxmpp.model.episode import Context, Trajectory
 from jaxmpp.model.linear import LinearView, MeanBelief

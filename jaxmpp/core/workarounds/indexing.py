@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Shaped
 
-from jaxmpp.core.fusion import once, out_of_place
 from jaxmpp.core.numerics import Sum
+from jaxmpp.core.workarounds.fusion import materialize, out_of_place
 
 
 def flat_index(shape: tuple[int, ...], index: tuple) -> Any:
@@ -67,5 +67,5 @@ def added(
     """The table, seen as having this shape, with the amounts added to these cells."""
     offsets, amounts = flat_index(shape, index), amounts.astype(table.dtype)
     # Steps first, as the simulator left them, and not flattened: XLA would copy them one by one.
-    cells = table.ravel().at[once(offsets.T)]
-    return cells.add(once(amounts.T), wrap_negative_indices=False).reshape(table.shape)
+    cells = table.ravel().at[materialize(offsets.T)]
+    return cells.add(materialize(amounts.T), wrap_negative_indices=False).reshape(table.shape)

@@ -9,7 +9,7 @@ from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 from jaxmpp.core.checks import is_traced
-from jaxmpp.core.lanes.walk import in_lanes
+from jaxmpp.core.workarounds.lanes.walk import in_lanes
 
 
 def preferring_lanes(function: Callable, *arguments: Any) -> Any:

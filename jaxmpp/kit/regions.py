@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax.scipy.special import xlogy
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxmpp.core.numerics import once, or_one, total
+from jaxmpp.core.numerics import or_one, total
 from jaxmpp.core.pytree import pytree, static
+from jaxmpp.core.workarounds.fusion import materialize
 from jaxmpp.persuasion.robust import Intervals, L1Ball
 
 Counts = Float[Array, "... W"]
@@ -44,7 +45,7 @@ class KLIntervals:
         hits, misses = counts / or_one(samples), (samples - counts) / or_one(samples)
         # Both ends of every interval in one flat array, which vectorises.
         ends = ([hits, misses], [misses, hits], [jnp.broadcast_to(budget, hits.shape)] * 2)
-        above, below = _log_shrinkage(*(once(jnp.stack(x).ravel()) for x in ends)).reshape(
+        above, below = _log_shrinkage(*(materialize(jnp.stack(x).ravel()) for x in ends)).reshape(
             2, *hits.shape
         )
         lower, upper = hits * jnp.exp(-below), hits - misses * jnp.expm1(-above)
@@ -75,9 +76,9 @@ def _log_shrinkage(p: Array, q: Array, budget: Array) -> Array:
         grown = (p + rise) / or_one(p)
         log_grown = jnp.where(grown == 1, 1, jnp.log(grown) / or_one(grown - 1)) * rise
         excess = q * d - jnp.where(p > 0, log_grown, 0) - budget
-        return once(d - jnp.maximum(excess, 0) * (p + rise) / or_one(rise))
+        return materialize(d - jnp.maximum(excess, 0) * (p + rise) / or_one(rise))
 
-    return newton(newton(once(jnp.minimum(near, (budget - xlogy(p, p)) / or_one(q)))))
+    return newton(newton(materialize(jnp.minimum(near, (budget - xlogy(p, p)) / or_one(q)))))
 
 
 @pytree

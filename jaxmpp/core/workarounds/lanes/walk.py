@@ -9,8 +9,14 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Literal
 
-from jaxmpp.core.lanes.rules import Lanes, Value
-from jaxmpp.core.lanes.variation import CALLS, Flags, Loop, varying_in_any, varying_results
+from jaxmpp.core.workarounds.lanes.rules import Lanes, Value
+from jaxmpp.core.workarounds.lanes.variation import (
+    CALLS,
+    Flags,
+    Loop,
+    varying_in_any,
+    varying_results,
+)
 
 _FEWEST_LANES = 8  # a narrower batch leaves most of a vector empty
 

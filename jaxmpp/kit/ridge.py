@@ -8,8 +8,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxmpp.core.numerics import Sum, matmul
 from jaxmpp.core.pytree import is_plain_zero
-from jaxmpp.learners.bonuses import Evidence
-from jaxmpp.learners.gram import Spectrum, outer_sum
+from jaxmpp.kit.bonuses import Evidence
+from jaxmpp.kit.gram import Spectrum, outer_sum
 from jaxmpp.learners.settings import Settings
 from jaxmpp.model.episode import Trajectory
 from jaxmpp.model.linear import LinearQ, LinearView

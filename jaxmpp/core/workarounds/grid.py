@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Shaped
 
-from jaxmpp.core.fusion import in_row_order, once
+from jaxmpp.core.workarounds.fusion import in_row_order, materialize
 
 LANES = 16
 
@@ -39,7 +39,11 @@ class Grid(NamedTuple):
         if not is_cpu:
             return in_row_order(part).reshape(merged)
         # Fused into its users, the reshaping would make their loops scalar.
-        return part.reshape(merged) if x.dtype == bool else once(once(part).reshape(merged))
+        return (
+            part.reshape(merged)
+            if x.dtype == bool
+            else materialize(materialize(part).reshape(merged))
+        )
 
     def pasted(
         self, x: Shaped[Array, "rows ... columns"], tile: Array | int, part: Shaped[Array, "... B"]

@@ -19,23 +19,23 @@ _MOST_UNROLLED = 6
 _LARGE = 64
 
 
-def once(x: Num[Array, "*shape"]) -> Num[Array, "*shape"]:
+def materialize(x: Num[Array, "*shape"]) -> Num[Array, "*shape"]:
     """The identity, computed once and kept in memory.
 
     XLA on a CPU recomputes a cheap array inside each of its consumers, once for every element
     that they broadcast it to, and JAX 0.10 drops `optimization_barrier` before it fuses.
     """
-    return _once.bind(x)
+    return _materialize.bind(x)
 
 
 def copied_back(x: Num[Array, "... B"]) -> Num[Array, "... B"]:
     """The identity, for a loop's next carry. Written in place, a batch would not be vectorised."""
-    return once(x) if x.shape[-1] > 1 else x
+    return materialize(x) if x.shape[-1] > 1 else x
 
 
 def out_of_place(x: Num[Array, "*shape"]) -> Num[Array, "*shape"]:
     """As `copied_back`, for an array that is large enough to repay a kernel of its own."""
-    return once(x) if jnp.size(x) >= _LARGE else x
+    return materialize(x) if jnp.size(x) >= _LARGE else x
 
 
 def in_row_order(x: Shaped[Array, "*shape"]) -> Shaped[Array, "*shape"]:
@@ -43,21 +43,21 @@ def in_row_order(x: Shaped[Array, "*shape"]) -> Shaped[Array, "*shape"]:
     return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
 
 
-def over_steps(function: Callable, start: Any, rows: Any, reverse: bool = False) -> Any:
+def scan_steps(function: Callable, start: Any, rows: Any, reverse: bool = False) -> Any:
     """What `lax.scan` stacks. A GPU gets a short scan unrolled, and so launches fewer kernels."""
     steps = len(jax.tree.leaves(rows)[0])
     unroll = steps <= _MOST_UNROLLED and jax.default_backend() != "cpu"
     return jax.lax.scan(function, start, rows, reverse=reverse, unroll=unroll)[1]
 
 
-def seldom_while(is_due: Callable, body: Callable, carry: Any) -> Any:
+def guarded_while(is_due: Callable, body: Callable, carry: Any) -> Any:
     """A `while_loop` that costs nothing if it does not run. XLA would hoist work out of it."""
     return jax.lax.cond(
         is_due(carry), functools.partial(jax.lax.while_loop, is_due, body), lambda x: x, carry
     )
 
 
-def seldom(is_due: Bool[ArrayLike, ""], function: Callable[[Tree], Tree], usual: Tree) -> Tree:
+def cond_if_any(is_due: Bool[ArrayLike, ""], function: Callable[[Tree], Tree], usual: Tree) -> Tree:
     """`function(usual)` if it is due. Unlike a `cond`, a batch skips it unless some member is."""
 
     def redo(usual: Tree) -> Tree:
@@ -91,10 +91,10 @@ _anywhere.def_abstract_eval(lambda flag: flag)
 batching.primitive_batchers[_anywhere] = lambda flags, _: (_anywhere.bind(flags[0].any()), None)
 mlir.register_lowering(_anywhere, lambda _, flag: [flag])
 
-_once = Primitive("once")
-_once.def_impl(lambda x: x)
-_once.def_abstract_eval(lambda x: x)
-ad.deflinear2(_once, lambda cotangent, _: [cotangent])
-batching.defvectorized(_once)
-mlir.register_lowering(_once, lambda _, x: [x])
-mlir.register_lowering(_once, _divided_by_one, "cpu", cacheable=False)
+_materialize = Primitive("materialize")
+_materialize.def_impl(lambda x: x)
+_materialize.def_abstract_eval(lambda x: x)
+ad.deflinear2(_materialize, lambda cotangent, _: [cotangent])
+batching.defvectorized(_materialize)
+mlir.register_lowering(_materialize, lambda _, x: [x])
+mlir.register_lowering(_materialize, _divided_by_one, "cpu", cacheable=False)

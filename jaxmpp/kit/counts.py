@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxmpp.core.indexing import added, by_step, summed
 from jaxmpp.core.numerics import (
     Sum,
     as_table,
@@ -22,7 +21,8 @@ from jaxmpp.core.numerics import (
     spread_of,
     total,
 )
-from jaxmpp.learners.bonuses import Evidence
+from jaxmpp.core.workarounds.indexing import added, by_step, summed
+from jaxmpp.kit.bonuses import Evidence
 from jaxmpp.learners.settings import Settings
 from jaxmpp.model.episode import Trajectory
 from jaxmpp.model.tabular import PriorBelief, TabularView

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxmpp.core.indexing import at_step
+from jaxmpp.core.workarounds.indexing import at_step
 from jaxmpp.model.episode import Context
 from jaxmpp.model.interface import Belief, View
 from jaxmpp.solvers.optimise import Iterate, cold_start

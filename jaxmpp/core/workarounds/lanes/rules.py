@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmpp.core.fusion import once
 from jaxmpp.core.numerics import LONGEST_CHAIN, positions, total
+from jaxmpp.core.workarounds.fusion import materialize
 
 _ELEMENTWISE = {
     *("abs", "add", "add_any", "ceil", "clamp", "div", "floor", "max", "min", "mul", "neg", "rem"),
@@ -19,7 +19,7 @@ _ELEMENTWISE = {
     *("erf", "erf_inv", "exp", "exp2", "expm1", "log", "log1p", "logistic", "tanh"),
     *("eq", "ge", "gt", "is_finite", "le", "lt", "ne", "select_n", "and", "not", "or", "xor"),
     *("shift_left", "shift_right_arithmetic", "shift_right_logical"),
-    *("convert_element_type", "copy", "once", "stop_gradient", "threefry"),
+    *("convert_element_type", "copy", "materialize", "stop_gradient", "threefry"),
 }
 _PARTS, _THIN = 10, 4
 _FROM_THE_FRONT = {
@@ -150,7 +150,7 @@ def _sum(x: Any, axis: int) -> Any:
         return total(x, axis)
     part, rest = divmod(length, _PARTS)
     parts = (lax.slice_in_dim(x, i * part, (i + 1) * part, axis=axis) for i in range(_PARTS))
-    sums = _sum(once(functools.reduce(lax.add, parts)), axis)
+    sums = _sum(materialize(functools.reduce(lax.add, parts)), axis)
     return (
         sums + total(lax.slice_in_dim(x, length - rest, length, axis=axis), axis) if rest else sums
     )

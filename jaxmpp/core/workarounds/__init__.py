@@ -1,0 +1,1 @@
+"""Ways round the weak spots of the compiler."""
