@@ -1,4 +1,4 @@
-from . import metrics as metrics
+from . import kit as kit, metrics as metrics
 from .advice.audit import audit as audit
 from .advice.design import design as design
 from .advice.online import Online as Online
@@ -23,6 +23,7 @@ from .analysis.statistics import (
     violation_rate as violation_rate,
 )
 from .core.pytree import pytree as pytree, static as static
+from .core.workarounds.switch import workarounds as workarounds
 from .envs.registry import make as make
 from .files.model import read_env as read_env
 from .kit.bonuses import Bonus as Bonus, Evidence as Evidence
@@ -44,6 +45,7 @@ from .learners.interface import Learner as Learner
 from .learners.op4 import OP4 as OP4, RandomizedOP4 as RandomizedOP4
 from .learners.opps import OPPS as OPPS
 from .learners.policy_gradient import PolicyGradient as PolicyGradient
+from .learners.posterior_sampling import PosteriorSampling as PosteriorSampling
 from .model.drifting import Drifting as Drifting
 from .model.episode import (
     Context as Context,
@@ -64,7 +66,12 @@ from .model.receivers import (
 )
 from .model.signals import Signals as Signals
 from .model.starts import Adversary as Adversary, Given as Given
-from .model.tabular import TabularEnv as TabularEnv, tabular as tabular
+from .model.tabular import (
+    FiniteEnv as FiniteEnv,
+    TabularEnv as TabularEnv,
+    TabularView as TabularView,
+    tabular as tabular,
+)
 from .persuasion.explain import explain as explain, regularity as regularity
 from .persuasion.population import Types as Types
 from .persuasion.robust import (

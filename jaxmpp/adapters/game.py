@@ -1,5 +1,6 @@
 """What the adapters share: the simulator, with vectors for observations and schemes for actions."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -11,7 +12,8 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxmpp.core import checks
 from jaxmpp.core.compiling import jit
-from jaxmpp.core.pytree import as_pytree, pytree, static
+from jaxmpp.core.pytree import pytree, static
+from jaxmpp.core.workarounds.lanes import as_pytree
 from jaxmpp.model.encoding import Encoding, Scheme, encoding_of, scheme_from
 from jaxmpp.model.episode import Position
 from jaxmpp.model.interface import Env, require_steady
@@ -47,12 +49,12 @@ class Game:
         most = float(np.finfo(np.float32).max) / 4  # so that a sample's arithmetic stays finite
         return (0.0, 1.0, shape) if self.encoding.choices else (-most, most, shape)
 
-    @jit
+    @functools.partial(jit, is_looped=True)
     def reset(self, key: PRNGKeyArray) -> tuple[Observation, Position]:
         position = episodes.reset(self.env, key)
         return self.observe(position), position
 
-    @jit
+    @functools.partial(jit, is_looped=True)
     def step(
         self, key: PRNGKeyArray, position: Position, action: ArrayLike
     ) -> tuple[Observation, Position, Float[Array, ""], dict[str, Array]]:

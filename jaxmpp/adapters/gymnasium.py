@@ -76,12 +76,12 @@ class GymnasiumEnv(gymnasium.Env):
         return self.np_random.integers(2**32, size=2, dtype=np.uint32)
 
 
-@jit
+@functools.partial(jit, is_looped=True)
 def _reset(game: Game, bits: Bits) -> tuple:
     return game.reset(jax.random.wrap_key_data(bits, impl="threefry2x32"))
 
 
-@jit
+@functools.partial(jit, is_looped=True)
 def _step(game: Game, bits: Bits, position: Position, action: Array) -> tuple:
     return game.step(jax.random.wrap_key_data(bits, impl="threefry2x32"), position, action)
 

@@ -29,13 +29,13 @@ from jaxmpp.model.episode import Trajectory
 _BATCH = 256  # keeps each float32 sum short, and any number of episodes to one compilation
 
 
-@functools.partial(jit, sees_edits=False)
+@functools.partial(jit, is_looped=True)
 def _planned(learner: Any, view: Any, state: Any, key: Any) -> tuple[Any, Any]:
     state, plan = learner.plan(view, state, key, None)
     return state, plan.policy
 
 
-@functools.partial(jit, sees_edits=False)
+@functools.partial(jit, is_looped=True)
 def _updated(learner: Any, view: Any, state: Any, batch: Trajectory) -> Any:
     return learner.update(view, state, batch)
 

@@ -10,8 +10,9 @@ import numpy as np
 from jaxmpp.envs.registry import make
 from jaxmpp.learners.baselines import FullRevelation
 from jaxmpp.learners.interface import Learner, require_learner, view_for
+from jaxmpp.model.drifting import require_env
 from jaxmpp.model.episode import Trajectory
-from jaxmpp.model.interface import Env, require_env
+from jaxmpp.model.interface import Env
 from jaxmpp.planning.evaluate import evaluate
 from jaxmpp.planning.optimal import optimal_plan
 from jaxmpp.runs.episodes import reset, rollout

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 import xarray as xr
 
-from jaxmpp.core import checks, compiling
+from jaxmpp.core import checks
+from jaxmpp.core.workarounds import options as compiler
 from jaxmpp.envs.registry import make
 from jaxmpp.learners.op4 import OP4
 from jaxmpp.planning.evaluate import evaluate
@@ -116,7 +117,7 @@ def _timings(is_cpu: bool) -> Iterator[tuple[str, Callable[[], Line]]]:
 
 def _speed(name: str, seeds: int, learner: Any = None, options: Any = (), size: int = 0) -> Line:
     """The rate leaves out what a sweep of one episode costs."""
-    if not compiling.are_known(*dict(options).items()):
+    if not compiler.are_known(*dict(options).items()):
         return "this JAX does not offer that", None
 
     def run(episodes: int) -> tuple[xr.Dataset, float]:
@@ -124,7 +125,7 @@ def _speed(name: str, seeds: int, learner: Any = None, options: Any = (), size: 
         return _timed(sweep, *arguments, seeds=seeds, episodes=episodes, progress=False)
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_changed(compiling.chosen_options, dict(options)))
+        stack.enter_context(_changed(compiler.on_trial, dict(options)))
         stack.enter_context(_changed(sizing.chosen, {"size": size} if size else {}))
         (_, first), (_, fixed), episodes, seconds = run(1), run(1), 1, 0.0
         while seconds < _SECONDS_EACH and episodes < 10**7:

@@ -28,6 +28,7 @@ _KEYS = (
     "metrics",
     "fresh_instances",
     "diagnostics",
+    "version",
 )
 _TEXTS = ("table", "transitions", "encoding", "rewards", "receivers", "feedback")
 _TABLE_KEYS = dict.fromkeys(_TEXTS, "") | {"start": None, "horizon": 0, "sender_range": None}
@@ -90,6 +91,7 @@ def _arguments(study: dict[str, Any], folder: Path) -> dict[str, Any]:
         )
     for flag in ("fresh_instances", "diagnostics"):
         _require_like(flag, study.get(flag, False), False)
+    _require_like("version", study.get("version", ""), "")
     for plural in ("envs", "learners"):
         _lowered(plural, study.get(plural, {}))
     if "envs" in study:

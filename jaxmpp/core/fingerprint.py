@@ -9,45 +9,51 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
-from jaxmpp.core.describing import Description, array_digest, digest
+from jaxmpp import __version__
+from jaxmpp.core.digests import array_digest, digest
+from jaxmpp.core.user_code import is_ours
+from jaxmpp.core.workarounds.tiles import Kernel
 
 # Names change no result. Nor do the rules for derivatives, once the program has been traced.
 _IDLE = {"name", "debug_info", "jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "policy"}
 _LIBRARY_FOLDERS = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(jax.__file__).parent}{os.sep}")
-_TREES = jax.tree_util.PyTreeDef  # they name users' classes, and the program is flat
 
 
 class Fingerprint:
     """Of a traced program. It is the same in every process with the same version of JAX.
 
     Attributes:
-        digest: Equal for programs that compute the same, from the same inputs.
-        calls_python: Whether part of the program is a user's Python function, such as a callback.
-            That part goes by its `Description`.
+        digest: Equal for programs that compute the same from the same inputs, unless they
+            call Python.
+        calls_python: Whether the program holds a user's Python function, such as a callback.
+            That has no trace, so `digest` omits it.
         has_own_derivatives: Whether it holds a user's rule for a derivative, which `digest` omits.
     """
 
     def __init__(self, program: ClosedJaxpr) -> None:
         self.calls_python = self.has_own_derivatives = False
-        self._digests: dict[int, str] = {}
-        self.digest = digest([self._of(program), jax.config.values["jax_threefry_partitionable"]])
+        self._digests: dict[int, tuple[str, Any]] = {}  # with the program, so its id stays its own
+        self.digest = digest([self._of(program), jax.__version__])
 
     def _of(self, x: Any) -> Any:
         if isinstance(x, Jaxpr | ClosedJaxpr):
             if id(x) not in self._digests:
                 constants = [array_digest(constant) for constant in getattr(x, "consts", ())]
-                self._digests[id(x)] = self._equations(_open(x), constants)
-            return self._digests[id(x)]
+                self._digests[id(x)] = self._equations(_open(x), constants), x
+            return self._digests[id(x)][0]
+        if isinstance(x, Kernel):
+            return self._of(x.program())
         if isinstance(x, tuple | list):
             return [self._of(value) for value in x]
         if isinstance(x, np.ndarray | jax.Array):
             return array_digest(x)
-        if isinstance(x, _TREES):
+        if isinstance(x, jax.tree_util.PyTreeDef):  # it names classes, and the program is flat
             return None
+        if is_ours(callback := getattr(x, "callback_func", None)):
+            return [callback.__name__, __version__]  # type: ignore[union-attr]
         if callable(x) or " at 0x" in repr(x):
-            found = Description(x, our_closures=False)
-            self.calls_python |= not found.is_settled
-            return digest(found.data)
+            self.calls_python = True
+            return None
         return repr(x)
 
     def _equations(self, jaxpr: Jaxpr, constants: list[str]) -> str:
@@ -69,6 +75,7 @@ class Fingerprint:
                 file = _open(step.params["call_jaxpr"]).debug_info.func_filename or ""
                 self.has_own_derivatives |= not file.startswith(_LIBRARY_FOLDERS)
             settings = [(k, self._of(x)) for k, x in sorted(step.params.items()) if k not in _IDLE]
+            settings.append(("partitionable", step.ctx.threefry_partitionable))
             lines.append((step.primitive.name, settings, read(step.invars), declared(step.outvars)))
         return hashlib.sha256(repr([lines, read(jaxpr.outvars)]).encode()).hexdigest()
 

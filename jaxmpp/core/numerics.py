@@ -1,46 +1,41 @@
 """Array helpers for the short axes (outcomes, actions, states) that this library is made of."""
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
+from jaxmpp.core.workarounds.chains import LONGEST_CHAIN, chain_pays, reduced
 from jaxmpp.core.workarounds.fusion import materialize, out_of_place
 
 Tree = TypeVar("Tree")
 
-LONGEST_CHAIN = 18  # past this length, a chain of slices costs more to compile than it saves
-
-
-def _chain_pays(length: int) -> bool:
-    """On a CPU, XLA fuses a chain into its neighbours, but gives a reduction a slow kernel."""
-    return 0 < length <= LONGEST_CHAIN and jax.default_backend() == "cpu"
-
-
-def _fold(pairwise: Callable, whole: Callable, x: Array, axis: int) -> Array:
-    if not _chain_pays(x.shape[axis]):
-        return whole(x, axis=axis)
-    slices = (lax.index_in_dim(x, i, axis % x.ndim, keepdims=False) for i in range(x.shape[axis]))
-    return functools.reduce(pairwise, slices)
-
 
 def total(x: Shaped[Array, "..."], axis: int = 0) -> Shaped[Array, "..."]:
     """Sum over one axis."""
-    return _fold(lax.add, jnp.sum, x, axis)
+    return reduced(lax.add, jnp.sum, x, axis)
 
 
 def largest(x: Shaped[Array, "..."], axis: int = 0) -> Shaped[Array, "..."]:
     """Maximum over one axis."""
-    return _fold(lax.max, jnp.max, x, axis)
+    return reduced(lax.max, jnp.max, x, axis)
 
 
 def smallest(x: Shaped[Array, "..."], axis: int = 0) -> Shaped[Array, "..."]:
     """Minimum over one axis."""
-    return _fold(lax.min, jnp.min, x, axis)
+    return reduced(lax.min, jnp.min, x, axis)
+
+
+def at_step(tree: Tree, step: Int[ArrayLike, ""]) -> Tree:
+    """One step's part of each array. A first axis of length one stands for every step."""
+
+    def part(x: Array) -> Array:
+        return x[0] if len(x) == 1 else lax.dynamic_index_in_dim(x, step, keepdims=False)
+
+    return jax.tree.map(part, tree)
 
 
 def everywhere(holds: Bool[Array, "... n"]) -> Bool[Array, ""]:
@@ -101,7 +96,7 @@ def weighted_total(x: Shaped[Array, "n ..."], weights: Float[Array, " n"]) -> Fl
     """The sum of the slices of `x`, each times its weight."""
     if len(weights) > LONGEST_CHAIN:
         return jnp.tensordot(weights, x.astype(weights.dtype), 1, precision="highest")
-    if not _chain_pays(len(weights)):
+    if not chain_pays(len(weights)):
         return (x * jnp.expand_dims(weights, range(1, x.ndim))).sum(0)
     return functools.reduce(lax.add, (x[i] * weights[i] for i in range(len(weights))))
 
@@ -117,18 +112,6 @@ def inner(a: Float[Array, "n ..."], b: Float[Array, "..."]) -> Float[Array, " n"
     while terms.ndim > 1:
         terms = total(materialize(terms), 1)
     return terms
-
-
-def as_table(flat: Float[Array, " cells"], shape: tuple[int, ...]) -> Float[Array, "..."]:
-    """`flat.reshape(shape)`, computed while it is still flat.
-
-    On a CPU, XLA would otherwise move its arithmetic into a later transposition, which is a scalar
-    loop. It does not do that to an array that is read twice.
-    """
-    if jax.default_backend() != "cpu":
-        return flat.reshape(shape)
-    flat = materialize(flat)
-    return (flat + 0 * flat[0]).reshape(shape)
 
 
 def moments(counts: Int[Array, "n ..."], values: Float[Array, " n"]) -> tuple[Array, Array, Array]:

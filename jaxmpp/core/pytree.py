@@ -1,13 +1,15 @@
 """Frozen dataclasses that are pytrees: numbers are leaves, and sizes are static."""
 
 import dataclasses
+import functools
+import weakref
 from collections.abc import Iterable
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
-from jax.tree_util import Partial
 
 Class = TypeVar("Class", bound=type)
+_registered: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 def static(default: Any = dataclasses.MISSING, *, only_if_zero: bool = False) -> Any:
@@ -20,6 +22,11 @@ def static(default: Any = dataclasses.MISSING, *, only_if_zero: bool = False) ->
 
 def is_plain_zero(value: Any) -> bool:
     return isinstance(value, int | float) and value == 0
+
+
+def is_node(x: object) -> bool:
+    """Whether JAX knows this object's class as a pytree."""
+    return not jax.tree_util.all_leaves([x])
 
 
 def fields_of(node: Any) -> dict[str, Any]:
@@ -38,13 +45,19 @@ def pytree(cls: Class) -> Class:
 
 
 def register(cls: Class) -> Class:
-    """The second half of `pytree`, which a worker redoes for a class that was sent to it."""
+    """The second half of `pytree`. It may be called before the class has its fields."""
+    if cls in _registered:
+        return cls
+    _registered.add(cls)
     cls._is_jaxmpp_pytree = True  # type: ignore[attr-defined]
-    kinds = {field.name: field.metadata.get("static") for field in dataclasses.fields(cls)}
+
+    @functools.cache
+    def kinds() -> dict[str, Any]:
+        return {field.name: field.metadata.get("static") for field in dataclasses.fields(cls)}
 
     def flatten_with_keys(node: Any) -> tuple[list, tuple]:
         leaves, fixed = [], []
-        for name, kind in kinds.items():
+        for name, kind in kinds().items():
             value = getattr(node, name)
             # A leaf stays one, as JAX rebuilds trees around placeholders such as 0 and False.
             is_zero = kind and name not in vars(node).get("_leaves", ()) and is_plain_zero(value)
@@ -57,14 +70,9 @@ def register(cls: Class) -> Class:
     def unflatten(fixed: tuple, leaves: Iterable) -> Any:
         node: Any = object.__new__(cls)
         node.__dict__.update(fixed)
-        names = [name for name in kinds if name not in node.__dict__]
+        names = [name for name in kinds() if name not in node.__dict__]
         node.__dict__.update(zip(names, leaves, strict=True), _leaves=names)
         return node
 
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten)
     return cls
-
-
-def as_pytree(function: Any) -> Partial:
-    """The arrays bound by a `Partial` are leaves, so instances that differ in them compile once."""
-    return function if isinstance(function, Partial) else Partial(function)

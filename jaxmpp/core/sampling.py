@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
-from jaxmpp.core.numerics import LONGEST_CHAIN, first_largest, or_one, positions, total
+from jaxmpp.core.numerics import first_largest, or_one, positions, total
 from jaxmpp.core.randomness import Draw
+from jaxmpp.core.workarounds.chains import LONGEST_CHAIN
 from jaxmpp.core.workarounds.fusion import materialize
 from jaxmpp.core.workarounds.indexing import entry
 

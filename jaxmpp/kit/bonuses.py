@@ -4,7 +4,7 @@ That uncertainty is `1 / √visits` in a table, and `‖ψ‖` in the inverse Gr
 """
 
 import math
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeGuard
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
@@ -42,6 +42,14 @@ class Bonus(Protocol):
     is added to the factor, for each cell or feature."""
 
     def factor(self, evidence: Evidence) -> ArrayLike: ...
+
+
+class NoisyBonus(Bonus, Protocol):
+    def noise(self, evidence: Evidence) -> ArrayLike: ...
+
+
+def is_noisy(bonus: Bonus) -> TypeGuard[NoisyBonus]:
+    return hasattr(bonus, "noise")
 
 
 def _surprise(evidence: Evidence) -> Array:

@@ -3,7 +3,7 @@
 Each table has a row for every step, or one for all steps where the view says that they are alike.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxmpp.core.numerics import (
     Sum,
-    as_table,
     largest,
     moments,
     nearest_zero,
@@ -21,11 +20,20 @@ from jaxmpp.core.numerics import (
     spread_of,
     total,
 )
+from jaxmpp.core.workarounds.fusion import as_table
 from jaxmpp.core.workarounds.indexing import added, by_step, summed
-from jaxmpp.kit.bonuses import Evidence
-from jaxmpp.learners.settings import Settings
+from jaxmpp.kit.bonuses import Evidence, is_noisy
+from jaxmpp.kit.settings import Optimism, Pessimism
 from jaxmpp.model.episode import Trajectory
+from jaxmpp.model.interface import View
 from jaxmpp.model.tabular import PriorBelief, TabularView
+from jaxmpp.persuasion.robust import Intervals, L1Ball
+
+
+def _finite(view: View) -> TabularView:
+    if not isinstance(view, TabularView):
+        raise TypeError("This learner counts states and outcomes, so they must be finitely many.")
+    return view
 
 
 def _rows(view: TabularView, is_stationary: bool) -> int:
@@ -33,22 +41,24 @@ def _rows(view: TabularView, is_stationary: bool) -> int:
 
 
 class OutcomeCounts(NamedTuple):
+    """How often each outcome was seen, by step, and by state if the prior depends on it."""
+
     counts: Int[Array, "#H *S W"]
-    region: Any
+    region: Intervals | L1Ball | None  # the last that `beliefs` gave
 
     @classmethod
-    def empty(cls, view: TabularView, settings: Settings) -> "OutcomeCounts":
-        _, states, outcomes, _ = view.shape
+    def empty(cls, view: TabularView, settings: Pessimism = Pessimism()) -> "OutcomeCounts":  # noqa: B008
+        _, states, outcomes, _ = _finite(view).shape
         shape = (_rows(view, view.stationary.prior), *[states] * view.prior_by_state, outcomes)
         return cls(jnp.zeros(shape, jnp.int32), None).beliefs(view, settings, None)[0]
 
-    def updated(self, view: TabularView, settings: Settings, seen: Trajectory) -> "OutcomeCounts":
+    def updated(self, view: TabularView, seen: Trajectory) -> "OutcomeCounts":
         steps = jnp.arange(view.horizon, dtype=jnp.int32)
         index = (steps, *[seen.state] * view.prior_by_state, seen.outcome)
         return self._replace(counts=added(self.counts, self.counts.shape, index, seen.observed))
 
     def beliefs(
-        self, view: TabularView, settings: Settings, context: None
+        self, view: TabularView, settings: Pessimism, context: None = None
     ) -> tuple["OutcomeCounts", PriorBelief]:
         counts = self.counts.astype(float)
         samples = total(counts, -1)[..., None]
@@ -60,8 +70,31 @@ class OutcomeCounts(NamedTuple):
         return self._replace(region=region), PriorBelief(frequencies, region, margin)
 
 
+class Cells(NamedTuple):
+    """What was seen of each state, outcome and action. Rewards are measured from the `origin`.
+
+    The first axis is of steps, or has length one where the steps are pooled.
+
+    Attributes:
+        visits: How many rewards were seen.
+        mean_reward: Their mean, or 0 if there are none.
+        reward_variance: Their variance.
+        moves: How often each next state followed.
+        reward_range: The public bounds on a reward.
+    """
+
+    visits: Int[Array, "*H S W A"]
+    mean_reward: Float[Array, "*H S W A"]
+    reward_variance: Float[Array, "*H S W A"]
+    moves: Int[Array, "*H S W A S"]
+    reward_range: Float[Array, " 2"]
+
+
 class TransitionCounts(NamedTuple):
-    """Each step's cells, (state, outcome, action), lie flat."""
+    """The rewards and next states that were seen. `cells` gives them by meaning.
+
+    In the fields, each step's cells of (state, outcome, action) lie flat.
+    """
 
     rounds: Int[Array, "*one"]
     base: Float[Array, "*one"]  # what rewards are measured from, so that an offset costs nothing
@@ -72,8 +105,8 @@ class TransitionCounts(NamedTuple):
     has_reached: Bool[Array, "*H S"]
 
     @classmethod
-    def empty(cls, view: TabularView, settings: Settings) -> "TransitionCounts":
-        _, states, outcomes, actions = view.shape
+    def empty(cls, view: TabularView) -> "TransitionCounts":
+        _, states, outcomes, actions = _finite(view).shape
         cells = states * outcomes * actions
         sums = Sum.zeros(_rows(view, view.stationary.sender), cells)
         moves = jnp.zeros((_rows(view, view.stationary.transition), states, cells), jnp.int32)
@@ -81,9 +114,7 @@ class TransitionCounts(NamedTuple):
         visits = sums.value.astype(jnp.int32)
         return cls(jnp.zeros(1, jnp.int32), base, visits, sums, sums, moves, moves[..., 0] > 0)
 
-    def updated(
-        self, view: TabularView, settings: Settings, seen: Trajectory
-    ) -> "TransitionCounts":
+    def updated(self, view: TabularView, seen: Trajectory) -> "TransitionCounts":
         steps, shape = jnp.arange(view.horizon, dtype=jnp.int32), view.shape[1:]
         cell = (seen.state, seen.outcome, seen.action)
         residue = 0 if seen.residue is None else seen.residue
@@ -102,24 +133,45 @@ class TransitionCounts(NamedTuple):
             has_reached=self.has_reached | arrivals.reshape(-1, *self.has_reached.shape).any(0),
         )
 
+    @property
+    def episodes(self) -> Int[Array, ""]:
+        return self.rounds.max()
+
+    def cells(self, view: TabularView) -> Cells:
+        """Of every step, or of one if this is that step's part of the counts."""
+        visits = self.visits.astype(float)
+        mean, error = _mean_and_error(visits, self.rewards.value, self.squares.value)
+        flat = (self.visits, mean, error * visits)
+        tables = (x.reshape(*x.shape[:-1], *view.shape[1:]) for x in flat)
+        moves = jnp.moveaxis(self.moves.reshape(*self.moves.shape[:-1], *view.shape[1:]), -4, -1)
+        return Cells(*tables, moves, self.reward_range(view))  # type: ignore[call-arg]
+
+    def reward_range(self, view: TabularView) -> Float[Array, " 2"]:
+        return (view.sender_range - self.base) + view.range_residue
+
     def states(self, view: TabularView) -> Int[Array, "H S"]:
-        return view.states
+        return view.public.states
 
     def origin(self, view: TabularView) -> Float[Array, " H"]:
         return jnp.broadcast_to(self.base, (view.public.horizon,))
 
     def q(
-        self, view: Any, settings: Settings, step: Array, next_value: Array, key: PRNGKeyArray
+        self,
+        view: TabularView,
+        settings: Optimism,
+        step: Array,
+        next_value: Array,
+        key: PRNGKeyArray,
     ) -> Float[Array, "S W A"]:
         """`mean reward + mean next value + bonus`, within what can still be earned."""
         view, steps_left = view.public, view.public.horizon - step
-        low, high = (view.sender_range - self.base) + view.range_residue
+        low, high = self.reward_range(view)
         mean, is_tried, evidence = self._estimate(
             view, settings, steps_left, next_value, high - low
         )
 
         factor = settings.bonus.factor(evidence)
-        if hasattr(settings.bonus, "noise"):
+        if is_noisy(settings.bonus):
             draws = jax.random.normal(jax.random.fold_in(key, step), mean.shape, mean.dtype)
             factor += settings.bonus.noise(evidence) * draws
         bonus = over_root(settings.bonus_scale * factor, evidence.visits)  # type: ignore[arg-type]
@@ -128,7 +180,7 @@ class TransitionCounts(NamedTuple):
         return as_table(jnp.where(is_tried, q, untried), view.shape[1:])
 
     def _estimate(
-        self, view: TabularView, settings: Settings, steps_left: Array, value: Array, width: Array
+        self, view: TabularView, settings: Optimism, steps_left: Array, value: Array, width: Array
     ) -> tuple[Array, Array, Evidence]:
         """The mean of reward plus next value, and whether there is one.
 

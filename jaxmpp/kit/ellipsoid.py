@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxmpp.core.numerics import Sum, matmul, or_one
 from jaxmpp.kit.gram import Spectrum, outer_sum
-from jaxmpp.learners.settings import Settings
+from jaxmpp.kit.settings import Pessimism
 from jaxmpp.model.episode import Context, Trajectory
 from jaxmpp.model.linear import LinearView, MeanBelief
 from jaxmpp.model.linear.outcomes import Link
@@ -46,11 +46,11 @@ class Regression(NamedTuple):
     fit: Ellipsoid
 
     @classmethod
-    def empty(cls, view: LinearView, settings: Settings) -> "Regression":
+    def empty(cls, view: LinearView, settings: Pessimism) -> "Regression":
         gram = Sum.zeros(view.horizon, view.prior_features + 1, view.prior_features + 1)
         return _fitted(view, settings, gram, gram, Sum.zeros(view.horizon))
 
-    def updated(self, view: LinearView, settings: Settings, seen: Trajectory) -> "Regression":
+    def updated(self, view: LinearView, seen: Trajectory) -> "Regression":
         def rows(fit: Ellipsoid, context: Any, outcome: Array) -> tuple[Array, Array, Array]:
             phi = view.phi(context)
             index, low, high = fit.indices(view, phi, 1.0)
@@ -70,7 +70,7 @@ class Regression(NamedTuple):
         )
 
     def beliefs(
-        self, view: LinearView, settings: Settings, context: Context
+        self, view: LinearView, settings: Pessimism, context: Context
     ) -> tuple["Regression", MeanBelief]:
         view = view.public
         refitted = _fitted(view, settings, *self[:3])
@@ -91,7 +91,7 @@ def _slope_error(link: Link, index: Array, slope: Array, ends: Array, distance: 
 
 
 def _fitted(
-    view: LinearView, settings: Settings, samples: Sum, remainders: Sum, worst: Sum
+    view: LinearView, settings: Pessimism, samples: Sum, remainders: Sum, worst: Sum
 ) -> Regression:
     deviation, bound = view.noise.sub_gaussian, view.theta_bound
     ridge = (deviation / bound) ** 2

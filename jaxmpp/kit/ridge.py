@@ -8,9 +8,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxmpp.core.numerics import Sum, matmul
 from jaxmpp.core.pytree import is_plain_zero
-from jaxmpp.kit.bonuses import Evidence
+from jaxmpp.kit.bonuses import Evidence, is_noisy
 from jaxmpp.kit.gram import Spectrum, outer_sum
-from jaxmpp.learners.settings import Settings
+from jaxmpp.kit.settings import Optimism
 from jaxmpp.model.episode import Trajectory
 from jaxmpp.model.linear import LinearQ, LinearView
 
@@ -30,16 +30,20 @@ class RidgeValues(NamedTuple):
     history: Float[Array, "*H N state"] | None
 
     @classmethod
-    def empty(cls, view: LinearView, settings: Settings) -> "RidgeValues":
+    def empty(cls, view: LinearView, kept_episodes: int | None) -> "RidgeValues":
         steps, features, slots, history = view.horizon, view.value_features, view.states, None
         if view.anchors is not None:
-            slots = settings.history or len(view.anchors)
-            if settings.history:
+            slots = kept_episodes or len(view.anchors)
+            if kept_episodes:
                 history = jnp.broadcast_to(view.anchors[0], (steps, slots, view.anchors.shape[1]))
         sums = Sum.zeros(steps, features, features + 1), Sum.zeros(steps, slots, features)  # type: ignore[arg-type]
         return cls(jnp.zeros(steps, jnp.int32), *sums, history)
 
-    def updated(self, view: LinearView, settings: Settings, seen: Trajectory) -> "RidgeValues":
+    @property
+    def episodes(self) -> Int[Array, ""]:
+        return self.rounds.max()
+
+    def updated(self, view: LinearView, seen: Trajectory) -> "RidgeValues":
         psi = jax.vmap(jax.vmap(view.psi))(seen.state, seen.outcome, seen.action)
         psi = jnp.where(seen.observed[..., None], psi, 0).astype(seen.reward.dtype)
         steps, history = jnp.arange(view.horizon), self.history
@@ -75,7 +79,7 @@ class RidgeValues(NamedTuple):
     def q(
         self,
         view: LinearView,
-        settings: Settings,
+        settings: Optimism,
         step: Array,
         next_value: Array,
         key: PRNGKeyArray,
@@ -92,7 +96,7 @@ class RidgeValues(NamedTuple):
         returns = self.samples.value[:, -1] + matmul(next_value, self.moves.value)
         weights = matmul(gram.whitening, matmul(returns, gram.whitening))
         uncertainty = gram.whitening * settings.bonus_scale
-        if hasattr(settings.bonus, "noise"):
+        if is_noisy(settings.bonus):
             draws = jax.random.normal(jax.random.fold_in(key, step), weights.shape, weights.dtype)
             weights += settings.bonus.noise(evidence) * matmul(uncertainty, draws)
         factor = settings.bonus.factor(evidence)

@@ -3,11 +3,12 @@
 from typing import Any, Protocol
 
 import jax
-from jaxtyping import PRNGKeyArray
+from jaxtyping import ArrayLike, PRNGKeyArray
 
-from jaxmpp.core.pytree import is_plain_zero
+from jaxmpp.core.pytree import is_node, is_plain_zero
+from jaxmpp.model.drifting import AnyEnv, Drifting
 from jaxmpp.model.episode import Context, Trajectory
-from jaxmpp.model.interface import Env
+from jaxmpp.model.interface import Env, View
 from jaxmpp.model.simulate import check_receivers
 from jaxmpp.model.tabular.view import HiddenPayoffsError
 from jaxmpp.planning.backward import Plan
@@ -22,7 +23,7 @@ class Learner(Protocol):
     - `replan_growth`: a plan made before episode `t` is kept for `max(1, ⌊growth·t⌋)` episodes.
     - `longest_period(view, episode)`: a cap on that.
     - `episode_limit`: the longest run that it is built for.
-    - `sees_truth`: if true, `view` is the whole environment. It marks a yardstick, not a learner.
+    - `sees_truth`: if true, `view` is the whole environment. It marks a baseline.
     - `assembled()`: another learner that runs in its place, of which it is a preset.
     """
 
@@ -43,17 +44,17 @@ def assembled(learner: Any) -> Learner:
     return learner.assembled() if hasattr(learner, "assembled") else learner
 
 
-def view_for(learner: Learner, env: Env) -> Any:
+def view_for(learner: Learner, env: Env) -> Env | View:
     return env if getattr(learner, "sees_truth", False) else env.public
 
 
-def replan_growth(learner: Learner) -> Any:
+def replan_growth(learner: object) -> ArrayLike | None:
     """The learner's growth, or None if it is known to replan in every episode."""
     growth = getattr(learner, "replan_growth", 0)
     return None if is_plain_zero(growth) else growth
 
 
-def first_plan(learner: Learner, env: Any) -> Plan:
+def first_plan(learner: Learner, env: AnyEnv) -> Plan:
     """The plan that a run starts with, for its shapes."""
     env = env.at(0)
     view, context = view_for(learner, env), env.public.blank_context()
@@ -66,6 +67,9 @@ def require_learner(learner: object, episodes: int) -> None:
         raise TypeError(f"A learner must be an instance, so write {learner.__name__}().")
     if missing := [name for name in ("init", "plan", "update") if not hasattr(learner, name)]:
         raise TypeError(f"{learner!r} is not a learner, as it has no {', '.join(missing)}.")
+    if not is_node(learner):
+        name = type(learner).__name__
+        raise TypeError(f"{name} must be a pytree, so decorate it with @jaxmpp.pytree.")
     limit = getattr(assembled(learner), "episode_limit", None)
     if limit is not None and episodes > limit:
         raise ValueError(
@@ -74,9 +78,9 @@ def require_learner(learner: object, episodes: int) -> None:
         )
 
 
-def require_suited(learner: Learner, env: Any, episodes: int = 1) -> None:
+def require_suited(learner: Learner, env: AnyEnv, episodes: int = 1) -> None:
     """Check that the learner, the environment and its receivers can make a run together."""
-    if env.drifts:
+    if isinstance(env, Drifting):
         env.probe(episodes)
     check_receivers(env.at(0))
     if env.public.feedback is not None:

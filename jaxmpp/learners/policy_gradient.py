@@ -16,10 +16,11 @@ from jaxmpp.core import checks
 from jaxmpp.core.compiling import jit
 from jaxmpp.core.numerics import choose, nearest_zero, or_one
 from jaxmpp.core.pytree import pytree, static
+from jaxmpp.kit import Pessimism, PriorEstimator, prior_estimator
 from jaxmpp.learners.networks import Network, Perceptron, Table
-from jaxmpp.learners.op4 import OP4
 from jaxmpp.model.encoding import Encoding, Scheme, encoding_of
 from jaxmpp.model.episode import Context, Position, Trajectory
+from jaxmpp.model.interface import View
 from jaxmpp.model.receivers import Situation
 from jaxmpp.planning.backward import Plan
 from jaxmpp.planning.slack import expected, leads
@@ -61,7 +62,7 @@ class PolicyGradientState(NamedTuple):
     actor: Trained
     critic: Trained  # of the standardised return, and of the multipliers
     returns: Moments
-    priors: Any  # OP4's estimator of the prior, of which only the point estimate is used
+    priors: PriorEstimator  # of which only the point estimate is used
 
 
 @pytree
@@ -83,7 +84,7 @@ class PolicyGradient:
     """
 
     _: KW_ONLY
-    optimizer: optax.GradientTransformation = static(optax.adam(1e-2))
+    optimizer: optax.GradientTransformation | None = static(None)
     policy: Network | Callable[[int], Network] | None = static(None)
     step_scale: ArrayLike = 1.0
     penalty: ArrayLike = 100.0
@@ -91,7 +92,7 @@ class PolicyGradient:
     bins: int = static(16)
 
     def __post_init__(self) -> None:
-        if not (hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")):
+        if not (self.optimizer is None or {"init", "update"} <= set(dir(self.optimizer))):
             raise TypeError(
                 f"optimizer is {self.optimizer!r}, but it must be like optax.adam(0.01)."
             )
@@ -102,8 +103,8 @@ class PolicyGradient:
         object.__setattr__(self, "bins", checks.whole_number("bins", self.bins, 2, 256))
 
     @jit
-    def init(self, view: Any) -> PolicyGradientState:
-        encoding, estimator = encoding_of(view, self.bins), OP4()
+    def init(self, view: View) -> PolicyGradientState:
+        encoding = encoding_of(view, self.bins)
         first = encoding.observation(encoding.blank_position())
 
         def untrained(network: Network, optimizer: optax.GradientTransformation) -> Trained:
@@ -115,12 +116,16 @@ class PolicyGradient:
             untrained(self._actor(encoding), self._optimizer),
             untrained(_critic(encoding), optax.adam(_CRITIC_RATE)),
             Moments(*jnp.zeros((2, view.horizon))),
-            estimator.estimators(view)[0].empty(view, estimator),
+            prior_estimator(view),
         )
 
     @jit
     def plan(
-        self, view: Any, state: PolicyGradientState, key: PRNGKeyArray, context: Any = None
+        self,
+        view: View,
+        state: PolicyGradientState,
+        key: PRNGKeyArray,
+        context: Context | None = None,
     ) -> tuple[PolicyGradientState, Plan]:
         encoding = encoding_of(view, self.bins)
         agent = Partial(PolicyGradient._scheme, self, encoding, state.actor.parameters)
@@ -128,19 +133,19 @@ class PolicyGradient:
 
     @jit
     def update(
-        self, view: Any, state: PolicyGradientState, episodes: Trajectory
+        self, view: View, state: PolicyGradientState, episodes: Trajectory
     ) -> PolicyGradientState:
         encoding, observed = encoding_of(view, self.bins), episodes.observed
         count = state.episodes + observed.any(1).sum(dtype=jnp.int32)
         returns = _returns(view, episodes)
         moments = state.returns.after(returns, observed, count)
         returns = (returns - moments.mean) / jnp.sqrt(or_one(moments.variance))
-        priors = state.priors.updated(view, OP4(), episodes)
-        priors, _ = priors.beliefs(view, OP4(), view.blank_context())
+        priors = state.priors.updated(view, episodes)
+        priors, _ = priors.beliefs(view, Pessimism(), view.blank_context())
 
         def of_episode(parameters: tuple, seen: Trajectory, returns: Array) -> Array:
             context = None if seen.context is None else Context(jnp.int32(0), seen.context)
-            prior = priors.beliefs(view, OP4(), context)[1].prior
+            prior = priors.beliefs(view, Pessimism(), context)[1].prior
 
             def of_step(step: Array, seen: Trajectory, earned: Array) -> Array:
                 position = Position(step, seen.state, context)
@@ -214,7 +219,7 @@ class PolicyGradient:
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
-        return optax.chain(self.optimizer, optax.scale(self.step_scale))
+        return optax.chain(self.optimizer or optax.adam(1e-2), optax.scale(self.step_scale))
 
 
 def _critic(encoding: Encoding) -> Network:
@@ -229,7 +234,7 @@ def _is_network(x: Any) -> bool:
     return hasattr(x, "init") and hasattr(x, "apply") and not isinstance(x, type)
 
 
-def _returns(view: Any, seen: Trajectory) -> Float[Array, "B H"]:
+def _returns(view: View, seen: Trajectory) -> Float[Array, "B H"]:
     """From each step on, without any offset, and as a share of the range so that squares fit."""
     low, high = view.sender_range
     rewards = (seen.reward - nearest_zero(low, high)) + (

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import ArrayLike
 
-from jaxmpp.core.pytree import as_pytree, pytree, static
-from jaxmpp.model.interface import Env, require_steady
+from jaxmpp.core.pytree import pytree, static
+from jaxmpp.model.interface import Env, View, require_steady
 from jaxmpp.model.receivers import Receiver, receivers_from
 
 _PROBES = 17
@@ -34,7 +35,8 @@ class Drifting:
     def __post_init__(self) -> None:
         if not callable(self.make):
             raise TypeError(f"Drifting takes a function of the episode, but got {self.make!r}.")
-        object.__setattr__(self, "make", as_pytree(self.make))
+        if not isinstance(self.make, Partial):
+            object.__setattr__(self, "make", Partial(self.make))
         if self.receivers is not None:
             object.__setattr__(self, "receivers", receivers_from(self.receivers))
 
@@ -46,7 +48,7 @@ class Drifting:
         return env if self.receivers is None else env.with_receivers(self.receivers)
 
     @property
-    def public(self) -> Any:
+    def public(self) -> View:
         return self.at(0).public
 
     def probe(self, episodes: int) -> None:
@@ -71,3 +73,11 @@ class Drifting:
 
     def is_regular(self) -> None:
         return None
+
+
+AnyEnv = Env | Drifting
+
+
+def require_env(env: object) -> None:
+    if not isinstance(env, Drifting):
+        require_steady(env)

@@ -13,10 +13,10 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxmpp.core.numerics import or_one, total
+from jaxmpp.core.numerics import at_step, or_one, total
 from jaxmpp.core.pytree import pytree, static
-from jaxmpp.core.workarounds.indexing import at_step
 from jaxmpp.model.episode import Context, Position
+from jaxmpp.model.interface import View
 from jaxmpp.model.linear import LinearView, binned
 from jaxmpp.model.linear.outcomes import nodes_per_bin
 from jaxmpp.model.receivers import Situation
@@ -156,8 +156,14 @@ class BinEncoding:
 Encoding = TableEncoding | BinEncoding
 
 
-def encoding_of(view: Any, bins: int) -> Encoding:
-    return TableEncoding(view) if isinstance(view, TabularView) else BinEncoding(view, bins)
+def encoding_of(view: View, bins: int) -> Encoding:
+    if isinstance(view, TabularView):
+        return TableEncoding(view)
+    if isinstance(view, LinearView):
+        return BinEncoding(view, bins)
+    raise TypeError(
+        f"An agent needs a finite or a linear environment, not a {type(view).__name__}."
+    )
 
 
 def scheme_from(encoding: Encoding, weights: ArrayLike, position: Position) -> Scheme:

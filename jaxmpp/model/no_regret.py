@@ -39,7 +39,7 @@ class NoRegret:
             object.__setattr__(self, "signals", checks.whole_number("signals", self.signals))
 
     def init(self, env: Any) -> History:
-        if not env.has_tables:
+        if not env.is_finite:
             raise ValueError("NoRegret counts states and outcomes, so env must be tabular.")
         steps, states, outcomes, _ = env.public.shape
         signals = max(self.signals or max(_SPARE_SIGNALS, outcomes), len(env.public.messages))

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 from jaxmpp.core.numerics import total
 from jaxmpp.core.workarounds.fusion import materialize
 from jaxmpp.core.workarounds.lanes import map_in_lanes
-from jaxmpp.model.interface import Env
+from jaxmpp.model.interface import Env, Policy
 from jaxmpp.model.receivers import Situation, response_to
 
 
@@ -49,11 +49,14 @@ def actions_taken(situation: Situation, response: Float[Array, "M A"]) -> Float[
     return situation.prior[:, None] * total(situation.scheme[:, :, None] * materialize(response), 1)
 
 
-def at_every_state(env: Env, function: Callable[[Array, Array], Any]) -> Any:
-    """`function(step, state)` wherever values are tabulated, as arrays `[H, N, ...]`."""
+def at_every_state(env: Env, function: Callable[[Array, Array], Any], policy: Policy = None) -> Any:
+    """`function(step, state)` wherever values are tabulated, as arrays `[H, N, ...]`.
+
+    The function is ours, and reaches a user's code only through the environment and the policy.
+    """
     steps = jnp.arange(env.public.horizon, dtype=jnp.int32)
 
     def of_step(step: Array, states: Array) -> Any:
-        return map_in_lanes(lambda state: function(step, state), states)
+        return map_in_lanes(lambda state: function(step, state), states, (env, policy))
 
     return jax.vmap(of_step)(steps, env.states)

@@ -1,18 +1,22 @@
 """How receivers respond to signals."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeGuard
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
+from jaxmpp.model.episode import Trajectory
 from jaxmpp.core import checks
 from jaxmpp.core.contracts import require_signature
 from jaxmpp.core.numerics import or_one, total
-from jaxmpp.core.pytree import pytree
+from jaxmpp.core.pytree import is_node, pytree
 from jaxmpp.model.no_regret import NoRegret
 from jaxmpp.persuasion import responses
+
+if TYPE_CHECKING:
+    from jaxmpp.model.interface import Env
 
 Response = Float[Array, "M A"]
 
@@ -79,6 +83,12 @@ class Receiver(Protocol):
         """The probability of each action on each signal."""
 
 
+class ReceiverWithMemory(Receiver, Protocol):
+    def init(self, env: "Env") -> Any: ...
+
+    def update(self, env: "Env", memory: Any, episode: Trajectory) -> Any: ...
+
+
 @pytree
 class BestResponse:
     """Receivers take the best action under the true prior, and follow the advice in a tie."""
@@ -121,7 +131,7 @@ class Quantal:
 class Remembering:
     """Receivers with their memory as it stands in one episode."""
 
-    receivers: Any
+    receivers: Receiver
     memory: Any
 
     @property
@@ -152,7 +162,7 @@ def receivers_from(receivers: Receiver | str) -> Receiver:
         checks.require_one_of("receivers", receivers, NAMED)
         return NAMED[str(receivers)]()
     name = type(receivers).__name__
-    if any(leaf is receivers for leaf in jax.tree.leaves(receivers)):
+    if not is_node(receivers):
         raise TypeError(f"{name} must be a pytree, so decorate it with @jaxmpp.pytree.")
     for method in _SIGNATURES if has_memory(receivers) else ["respond"]:
         require_signature(f"{name}.{method}", getattr(receivers, method, None), _SIGNATURES[method])
@@ -163,11 +173,11 @@ def is_random(receivers: Receiver) -> bool:
     return getattr(receivers, "is_random", True)
 
 
-def has_memory(receivers: Receiver) -> bool:
+def has_memory(receivers: Receiver) -> TypeGuard[ReceiverWithMemory]:
     return hasattr(receivers, "init") or hasattr(receivers, "update")
 
 
-def remembering(env: Any, memory: Any = None) -> Any:
+def remembering(env: "Env", memory: Any = None) -> "Env":
     """The environment whose receivers have this memory, or else the one that they start with."""
     if not has_memory(env.receivers):
         return env

@@ -38,14 +38,14 @@ class Announcement(NamedTuple):
 
     def for_many_episodes(self, env: Env) -> "Announcement":
         """The same, with a table's draws worked out ahead."""
-        if not env.has_tables:
+        if not env.is_finite:
             return self
         return self._replace(policy=prepared(scheme_of(self.policy)))
 
 
 def begin(env: Env, stream: Stream, episode: Array, past: Any) -> tuple[Array, Position]:
     """The index of an episode's start state, and its first position."""
-    index = pick(env.initial, (), stream.draws(_START, 1)[0])
+    index = pick(jnp.asarray(env.initial, float), (), stream.draws(_START, 1)[0])
     context = _drawn_context(env, stream)
     if env.starts is not None:
         state, chosen = env.starts.choose(stream.key(_CHOICE), episode, past)
@@ -104,10 +104,10 @@ def blank_episode(env: Env) -> Trajectory:
     def any_episode(env: Env) -> Trajectory:
         context = env.public.blank_context()
         start = Position(jnp.int32(0), env.start_state(jnp.int32(0)), context)
-        announced = Announcement(env.silence(context))
+        announced = Announcement(env.informed.revelation())
         return play(env, announced, start, Stream.of(jax.random.key(0)))
 
-    shapes = jax.eval_shape(any_episode, env.with_receivers("obedient"))
+    shapes = jax.eval_shape(any_episode, remembering(env))
     return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
 
 
@@ -118,11 +118,11 @@ def check_receivers(env: Env) -> None:
 
     def meet(env: Env) -> None:
         step, context = jnp.int32(0), env.public.blank_context()
-        situation = env.situation(env.silence(context), step, env.start_state(step), context)
+        situation = env.situation(env.informed.revelation(), step, env.start_state(step), context)
         react(remembering(env), situation)
         if has_memory(receivers := env.receivers):
-            memory = receivers.init(env)  # type: ignore[attr-defined]
-            later = receivers.update(env, memory, blank_episode(env))  # type: ignore[attr-defined]
+            memory = receivers.init(env)
+            later = receivers.update(env, memory, blank_episode(env))
             require_same_layout(f"{type(receivers).__name__}.update", memory, later)
 
     jax.eval_shape(meet, env)

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
+from jaxmpp.core.numerics import at_step
 from jaxmpp.core.workarounds.fusion import scan_steps
-from jaxmpp.core.workarounds.indexing import at_step
 from jaxmpp.model.interface import Belief, Values, View
+from jaxmpp.model.tabular.belief import SplitQ
 from jaxmpp.solvers.methods import Solver
 from jaxmpp.solvers.optimise import Iterate, Optimum, optimise
 
@@ -39,11 +40,12 @@ class Plan(NamedTuple):
 
     def above(self, origin: Float[Array, " H"] | None) -> "Plan":
         """The plan in the sender's own units, if each step's payoffs were measured from these."""
+        q = self.q.whole if isinstance(self.q, SplitQ) else self.q
         if origin is None:
-            return self
+            return self._replace(q=q)
         to_come = jnp.cumsum(origin[::-1])[::-1]
         return self._replace(
-            value=self.value + to_come[:, None], q=self.q + to_come[:, None, None, None]
+            value=self.value + to_come[:, None], q=q + to_come[:, None, None, None]
         )
 
 
@@ -108,7 +110,7 @@ def best_plan(
         decide,
         (inputs, beliefs, states, warm),
         view.horizon,
-        jnp.zeros(states.shape[1], view.sender_range.dtype),
+        jnp.zeros_like(view.sender_range, shape=states.shape[1]),
         guess,
     )
     prior, region = jax.tree.map(

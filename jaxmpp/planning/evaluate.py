@@ -96,4 +96,4 @@ def mean_at_every_state(env: Env, function: Any, policy: Any, context: Context |
         situation = env.situation(policy, step, state, context)
         return on_average(env, for_each_type(env, function, situation))
 
-    return at_every_state(env, at)
+    return at_every_state(env, at, policy)

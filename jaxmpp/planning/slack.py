@@ -42,4 +42,4 @@ def _slack(env: Env, policy: Any, context: Context | None) -> Array:
         situation = env.situation(policy, step, state, context)
         return for_each_type(env, lambda one: expected(one, leads(one)), situation)
 
-    return at_every_state(env, at)
+    return at_every_state(env, at, policy)

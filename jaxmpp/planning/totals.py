@@ -36,7 +36,7 @@ def behaviour(env: Env, policy: Any, context: Context | None) -> Behaviour:
         weights = env.weights(situation, actions_taken(situation, response))
         return Behaviour(reaction, response, weights)
 
-    return at_every_state(env, at)
+    return at_every_state(env, at, policy)
 
 
 def totals(env: Env, weights: Array, payoff: ByState, discount: ArrayLike | None = None) -> ByState:

@@ -12,6 +12,7 @@ from jaxmpp.model.episode import Context, Position, Trajectory
 from jaxmpp.model.interface import Env
 from jaxmpp.model.receivers import Remembering
 from jaxmpp.model.simulate import Announcement, play
+from jaxmpp.model.tabular import TabularEnv
 from jaxmpp.planning.backward import Plan
 from jaxmpp.planning.ties import with_ties_broken
 from jaxmpp.planning.totals import behaviour
@@ -30,8 +31,8 @@ class Commitment(NamedTuple):
     announcement: Announcement
     regret: Float[Array, " starts"]
     metrics: dict[str, Array]  # those that no draw affects
-    plan: Any  # with the reference, only if something will read it
-    reference: Any
+    plan: Any  # a `Plan`, or None if nothing will read it
+    reference: Any  # likewise
 
     @classmethod
     def to(
@@ -62,7 +63,7 @@ class Commitment(NamedTuple):
         seen, regret = play(env, self.announcement, start, stream), self.regret[index]
         failed = ~jnp.isfinite(regret + self.metrics["gap"])
         metrics = self.metrics | {"regret": regret, "reward": seen.reward.sum(), "failures": failed}
-        if recorded.diagnostics and env.has_tables:
+        if recorded.diagnostics and isinstance(env, TabularEnv):
             metrics |= diagnostics.decomposition(env, self.reference.policy, self.plan, seen)
         metrics |= recorded.measured(env, self.plan, seen)
         return Played(seen, metrics, self.plan.policy if recorded.policies else None)

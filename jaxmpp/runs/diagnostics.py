@@ -1,12 +1,12 @@
 """Optional metrics: whether the region held the truth, and the four terms of the regret."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxmpp.model.episode import Context, Trajectory
 from jaxmpp.model.interface import Env
+from jaxmpp.model.tabular import TabularEnv
+from jaxmpp.persuasion.robust import L1Ball
 from jaxmpp.planning.backward import Plan, backward
 from jaxmpp.planning.totals import behaviour, totals
 
@@ -19,13 +19,15 @@ def is_covered(env: Env, context: Context | None, plan: Plan) -> Array:
     rounding = 4 * jnp.finfo(truth.dtype).eps
     if region is None:
         return jnp.all(plan.prior is None or jnp.isclose(plan.prior, truth))
-    if hasattr(region, "radius"):
+    if isinstance(region, L1Ball):
         return (jnp.abs(truth - plan.prior).sum(-1) <= region.radius + rounding).all()
     slack = rounding * jnp.abs(truth)
     return ((region.lower <= truth + slack) & (truth - slack <= region.upper)).all()
 
 
-def decomposition(env: Any, optimum: Array, plan: Plan, seen: Trajectory) -> dict[str, Array]:
+def decomposition(
+    env: TabularEnv, optimum: Array, plan: Plan, seen: Trajectory
+) -> dict[str, Array]:
     """The paper's Lemma 6.1. The terms sum to the regret in each episode in which receivers obey.
 
     They are NaN for a plan that does not give its `q` and `prior`.

@@ -18,8 +18,7 @@ from jaxmpp.model.simulate import Announcement
 from jaxmpp.planning.ties import with_ties_broken
 from jaxmpp.planning.totals import behaviour
 
-# Users call these in loops of their own, where looking for edits would cost far more than a call.
-_jit_for_loops = functools.partial(jit, sees_edits=False)
+_jit_for_loops = functools.partial(jit, is_looped=True)
 
 
 def reset(env: Env, key: PRNGKeyArray, episode: ArrayLike = 0) -> Position:

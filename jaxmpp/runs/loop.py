@@ -6,7 +6,6 @@ checkpoints nor the points at which the host stops the loop can change a result.
 """
 
 import functools
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,18 +16,19 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 from jaxmpp.core.pytree import pytree
 from jaxmpp.core.randomness import Stream
 from jaxmpp.learners.interface import Learner, first_plan, replan_growth, view_for
-from jaxmpp.model.episode import Context, Trajectory
+from jaxmpp.model.drifting import AnyEnv
+from jaxmpp.model.episode import Trajectory
 from jaxmpp.model.interface import Env
-from jaxmpp.model.receivers import has_memory, remembering
+from jaxmpp.model.receivers import Remembering, has_memory, remembering
 from jaxmpp.model.simulate import begin, blank_episode, first_past
 from jaxmpp.model.starts import Adversary
-from jaxmpp.runs.commitment import Commitment, Played
+from jaxmpp.runs.commitment import Played
+from jaxmpp.runs.periods import CHUNK, Period, Sender
 from jaxmpp.runs.recording import Recorded
-from jaxmpp.runs.reference import Reference, reference_for, sequences_of
+from jaxmpp.runs.reference import Reference
 from jaxmpp.runs.tally import Clock, Tally, rows_of
 
 _PLANNING = 2**20  # the learner's branch of an episode's stream, far from the environment's
-CHUNK, _CHUNK_OF_SOLVES = 128, 16
 
 
 class Carry(NamedTuple):
@@ -41,7 +41,7 @@ class Carry(NamedTuple):
     log: Played | None = None  # of each episode, in a replay
 
 
-Progress = tuple[Clock, Carry]
+LoopState = tuple[Clock, Carry]
 
 
 @pytree
@@ -51,10 +51,11 @@ class Run:
     Attributes:
         reference: By context sequence, or None where each episode has its own optimum.
         checkpoints: They may be padded with later episodes.
-        schedule: Lends its schedule to a whole batch, which keeps the clock out of `vmap`.
+        schedule: The learner whose replanning schedule every run in a batch uses, so that the
+            runs share one clock. By default it is `learner`.
     """
 
-    env: Any
+    env: AnyEnv
     learner: Learner
     key: PRNGKeyArray
     reference: Reference | None
@@ -62,7 +63,7 @@ class Run:
     metrics: Recorded = Recorded()
     schedule: Learner | None = None
 
-    def start(self, logged: int = 0) -> Carry:
+    def start(self) -> Carry:
         env = self.env.at(0)
         layout: Any = self.metrics.layout(self.env, self.learner)
         state = self.learner.init(view_for(self.learner, env))
@@ -72,10 +73,15 @@ class Run:
             lambda x: jnp.asarray(x, jnp.result_type(x)), (state, first_past(env), memory)
         )
         policy = first_plan(self.learner, env).policy if self.metrics.policies else None
-        log = (
-            rows_of(Played(blank_episode(env), layout, policy), logged + CHUNK) if logged else None
-        )
+        log = None
+        if logged := self.metrics.logged:
+            log = rows_of(Played(blank_episode(env), layout, policy), logged + CHUNK)
         return Carry(*memories, Tally.empty(layout, policy, len(self.checkpoints)), log)  # type: ignore[call-arg]
+
+    def finished(self) -> Carry:
+        """The state after the last checkpoint."""
+        last = self.checkpoints[-1]
+        return self.advance(jnp.int32(0), self.start(), last, last, True)[1]
 
     def advance(
         self, episode: Array, carry: Carry, until: ArrayLike, last: ArrayLike, may_cut: ArrayLike
@@ -86,21 +92,21 @@ class Run:
         """
         run, stream = replace(self, env=self.env.for_many_episodes()), Stream.of(self.key)
 
-        def is_due(until: ArrayLike, progress: Progress) -> Array:
-            first = progress[0].episode
-            return (first < until) & (may_cut | (self.period(first) <= last - first))
+        def is_due(until: ArrayLike, now: LoopState) -> Array:
+            first = now[0].episode
+            return (first < until) & (may_cut | (self.period_length(first) <= last - first))
 
-        def periods(run: Run, until: ArrayLike, progress: Progress) -> Progress:
-            def next_period(progress: Progress) -> Progress:
-                first = progress[0].episode
-                end = first + jnp.minimum(self.period(first), last - first)
-                return run._play_period(stream, *progress, end)
+        def periods(run: Run, until: ArrayLike, now: LoopState) -> LoopState:
+            def next_period(now: LoopState) -> LoopState:
+                first = now[0].episode
+                end = first + jnp.minimum(self.period_length(first), last - first)
+                return run._play_period(stream, *now, end)
 
-            return jax.lax.while_loop(functools.partial(is_due, until), next_period, progress)
+            return jax.lax.while_loop(functools.partial(is_due, until), next_period, now)
 
-        def to_next_checkpoint(progress: Progress) -> Progress:
+        def to_next_checkpoint(now: LoopState) -> LoopState:
             """The records stay out of the inner loop, which is quicker if all it holds is small."""
-            (first, slot), carry = progress
+            (first, slot), carry = now
             due = self.checkpoints[slot]
             start = Clock(first, jnp.int32(0)), carry._replace(tally=carry.tally.one_row())
             part = replace(run, checkpoints=due[None])
@@ -116,7 +122,7 @@ class Run:
             clock, carry = periods(run, until, start)
         return clock.episode, carry
 
-    def period(self, episode: Array) -> Array:
+    def period_length(self, episode: Array) -> Array:
         learner: Any = self.schedule or self.learner
         if (growth := replan_growth(learner)) is None:
             return jnp.int32(1)
@@ -126,73 +132,44 @@ class Run:
         # The factor keeps a product such as 0.02 × 150 from rounding to just below 3.
         return jnp.clip(growth * episode * (1 + 2e-7), 1, longest).astype(jnp.int32)
 
-    def _play_period(self, stream: Stream, clock: Clock, carry: Carry, end: Array) -> Progress:
+    def _play_period(self, stream: Stream, clock: Clock, carry: Carry, end: Array) -> LoopState:
         """The sender commits to a policy, receivers meet it, and everyone learns."""
-        state, commitment_for, width = self._commit(stream.at(clock.episode), clock.episode, carry)
+        opening = remembering(self.env.at(clock.episode), carry.memory)
+        period = self._planned(opening, stream.at(clock.episode), clock.episode, carry)
+        has_past = isinstance(opening.receivers, Remembering) or isinstance(
+            opening.starts, Adversary
+        )
+        width = 1 if has_past else period.width
 
         def episode(number: Array, past: Any, memory: Any) -> Played:
             env = remembering(self.env.at(number), memory)
             index, start = begin(env, stream.at(number), number, past)
-            commitment = commitment_for(env, start.context)
+            commitment = period.commitment(env, start.context)
             return commitment.play(env, index, start, stream.at(number), self.metrics)
 
-        def chunk(progress: Progress) -> Progress:
-            clock, carry = progress
+        def chunk(now: LoopState) -> LoopState:
+            clock, carry = now
             numbers = clock.episode + jnp.arange(width, dtype=jnp.int32)
             played = jax.vmap(episode, (0, None, None))(numbers, carry.past, carry.memory)
             count = jnp.minimum(width, end - clock.episode) if width > 1 else 1
             return self._learn(clock, carry, played, count)
 
-        progress = (clock, carry._replace(learner=state))
+        now = (clock, carry._replace(learner=period.state))
         if replan_growth(self.learner) is None:
-            return chunk(progress)
-        return jax.lax.while_loop(lambda progress: progress[0].episode < end, chunk, progress)
+            return chunk(now)
+        return jax.lax.while_loop(lambda now: now[0].episode < end, chunk, now)
 
-    def _commit(
-        self, stream: Stream, first: Array, carry: Carry
-    ) -> tuple[Any, Callable[[Env, Context | None], Commitment], int]:
-        """The learner's state after planning for a period, what it is committed to in each of the
-        episodes, and how many of those can be drawn at once."""
-        opening, key = self.env.at(first), stream.key(_PLANNING)
-        has_past = has_memory(opening.receivers) or isinstance(opening.starts, Adversary)
-
-        def commit(state: Any, env: Env, context: Context | None) -> tuple[Any, Commitment]:
-            state, plan = self.learner.plan(view_for(self.learner, env), state, key, context)
-            return state, Commitment.to(
-                plan, env, context, self._reference(env, context), self.metrics
-            )
-
-        env = remembering(opening, carry.memory)
-        context = begin(env, stream, first, carry.past)[1].context
+    def _planned(self, env: Env, stream: Stream, episode: Array, carry: Carry) -> Period:
+        """The period that starts at this episode."""
+        key, context = stream.key(_PLANNING), begin(env, stream, episode, carry.past)[1].context
+        sender = Sender(self.learner, carry.learner, key, self.reference, self.metrics)
         if replan_growth(self.learner) is None:
-            state, held = commit(carry.learner, env, context)
-            return state, lambda *_: held, 1
-        if self.reference is None:  # the estimates stay, and the schemes follow the episode
-            state, _ = commit(carry.learner, env, context)
-            return state, lambda *now: commit(state, *now)[1], 1 if has_past else _CHUNK_OF_SOLVES
-        if env.contexts is None:
-            state, held = commit(carry.learner, env, None)
-            held = held._replace(announcement=held.announcement.for_many_episodes(env))
-        else:
-            state, held = jax.lax.scan(
-                lambda state, context: commit(state, env, context), carry.learner, sequences_of(env)
-            )
-
-        def kept(env: Env, context: Context | None) -> Commitment:
-            own = held if context is None else held.of_sequence(context.number)
-            if not has_memory(opening.receivers):
-                return own
-            return Commitment.to(own.plan, env, context, own.reference, self.metrics)
-
-        width = _CHUNK_OF_SOLVES if held.announcement.replies is None else CHUNK
-        return state, kept, 1 if has_past else width
-
-    def _reference(self, env: Env, context: Context | None) -> Reference:
+            return sender.one_episode(env, context)
         if self.reference is None:
-            return reference_for(env, context)
-        return jax.tree.map(lambda x: x[0 if context is None else context.number], self.reference)
+            return sender.fixed_estimates(env, context)
+        return sender.fixed_policies(env, context)
 
-    def _learn(self, clock: Clock, carry: Carry, played: Played, count: ArrayLike) -> Progress:
+    def _learn(self, clock: Clock, carry: Carry, played: Played, count: ArrayLike) -> LoopState:
         """Take in the first `count` episodes of a chunk."""
         env, (state, past, memory, tally, log) = self.env.at(clock.episode), carry
         first: Trajectory = jax.tree.map(lambda x: x[0], played.seen)

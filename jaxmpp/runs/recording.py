@@ -1,5 +1,6 @@
 """What a run records: the built-in metrics, the diagnostics, and a user's own."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -7,10 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxmpp.core.compiling import afresh
 from jaxmpp.core.contracts import require_signature
 from jaxmpp.core.pytree import pytree, static
+from jaxmpp.core.user_code import is_ours
+from jaxmpp.core.workarounds.lanes import as_pytree
 from jaxmpp.learners.interface import Learner, first_plan
+from jaxmpp.model.drifting import AnyEnv
 from jaxmpp.model.episode import Trajectory
 from jaxmpp.model.interface import Env
 from jaxmpp.model.receivers import remembering
@@ -26,9 +29,18 @@ _TAKEN |= {"episode", "step", "seed", "learner", "env", "policy", "policies", "f
 
 @pytree
 class Recorded:
+    """
+    Attributes:
+        policies: Whether to keep the policy of each checkpoint, or of each logged episode.
+        final_state: Whether to return the learner's last state.
+        logged: How many episodes to keep whole, for a replay.
+    """
+
     metrics: tuple[tuple[str, Metric], ...] = static(())
     diagnostics: bool = static(False)
     policies: bool = static(False)
+    final_state: bool = static(False)
+    logged: int = static(0)
 
     @classmethod
     def of(
@@ -47,11 +59,12 @@ class Recorded:
     def needs_plan(self) -> bool:
         return bool(self.metrics) or self.diagnostics or self.policies
 
-    def measured(self, env: Env, plan: Any, episode: Trajectory) -> dict[str, Array]:
+    def measured(self, env: Env, plan: Plan, episode: Trajectory) -> dict[str, Array]:
         """The user's metrics. A truth value is counted, and any other number is an amount."""
-        return {name: _measured(name, metric, env, plan, episode) for name, metric in self.metrics}
+        arguments = env, plan, episode
+        return {name: _measured(name, metric, *arguments) for name, metric in self.metrics}
 
-    def layout(self, env: Any, learner: Learner) -> dict[str, jax.ShapeDtypeStruct]:
+    def layout(self, env: AnyEnv, learner: Learner) -> dict[str, jax.ShapeDtypeStruct]:
         """Each metric's shape and dtype for one episode. Counts are integers."""
         kinds = dict(_BUILT_IN)
         if self.diagnostics:
@@ -61,16 +74,20 @@ class Recorded:
         if not self.metrics:
             return layout
 
-        def first(env: Any, learner: Learner) -> dict[str, Array]:
+        def first(env: AnyEnv, learner: Learner) -> dict[str, Array]:
             opening = remembering(env.at(0))
             return self.measured(opening, first_plan(learner, env), blank_episode(opening))
 
-        with afresh((self, env, learner)):
-            own = jax.eval_shape(first, env, learner)
+        own = jax.eval_shape(first, env, learner)
         return layout | {name: own[name] for name, _ in self.metrics}
 
 
 def _measured(name: str, metric: Metric, *arguments: Any) -> Array:
+    checked = functools.partial(_checked_value, name, metric)
+    return (checked if is_ours(metric) else as_pytree(checked))(*arguments)
+
+
+def _checked_value(name: str, metric: Metric, *arguments: Any) -> Array:
     try:
         value = metric(*arguments)
     except Exception as error:

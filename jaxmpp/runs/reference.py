@@ -1,6 +1,6 @@
 """The optimum that regret is measured against."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxmpp.core.compiling import jit
 from jaxmpp.learners.interface import Learner
+from jaxmpp.model.drifting import AnyEnv, Drifting
 from jaxmpp.model.episode import Context
 from jaxmpp.model.interface import Env
 from jaxmpp.planning.optimal import plan_from_origin
@@ -27,12 +28,13 @@ class Reference(NamedTuple):
         return self.value - earned[0, : len(self.value)]
 
 
-def refined_for(learner: Learner, env: Any) -> Any:
+def refined_for(learner: Learner, env: AnyEnv) -> AnyEnv:
     """Plan more finely than the learner does, so that its bins show up as regret."""
     return env.with_bins(4 * getattr(learner, "bins", 0))
 
 
-def sequences_of(env: Any) -> Context:
+def sequences_of(env: Env) -> Context:
+    assert env.contexts is not None
     return Context(jnp.arange(len(env.contexts), dtype=jnp.int32), env.contexts)
 
 
@@ -43,9 +45,9 @@ def reference_for(env: Env, context: Context | None) -> Reference:
 
 
 @jit
-def references(env: Any) -> Reference | None:
+def references(env: AnyEnv) -> Reference | None:
     """The reference of each context sequence, or None where each episode has its own."""
-    if env.drifts or env.draw_context is not None:
+    if isinstance(env, Drifting) or env.draw_context is not None:
         return None
     if env.contexts is None:
         return jax.tree.map(lambda x: x[None], reference_for(env, None))

@@ -1,7 +1,7 @@
 """`replay`: one seed of a sweep again, with every step of every episode."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxmpp.learners.interface import (
     Learner,
     replan_growth,
 )
-from jaxmpp.model.interface import require_env
+from jaxmpp.model.drifting import AnyEnv, require_env
 from jaxmpp.model.signals import scheme_of
 from jaxmpp.model.tabular import require_tables
 from jaxmpp.runs.commitment import Played
@@ -27,7 +27,7 @@ _MOST_STEPS = 10**8
 
 
 def replay(
-    env: Any,
+    env: AnyEnv,
     learner: Learner,
     seed: int,
     episodes: int,
@@ -45,9 +45,10 @@ def replay(
         require_tables(env.at(0), "policies=True in replay, though not in run,")
     episodes = checks.whole_number("episodes", episodes, 1, _MOST_STEPS // env.public.horizon)
     key = jax.random.key(np.uint32(checks.whole_number("seed", seed, 0, 2**32 - 1)))
-    env, learner, recorded = prepared(env, learner, episodes, metrics, diagnostics, policies)
+    recorded = replace(Recorded.of(metrics, diagnostics, policies), logged=episodes)
+    env, learner = prepared(env, learner, episodes)
     program = _programs[replan_growth(learner) is not None]
-    played = program(env, learner, key, references(env), recorded, episodes)
+    played = program(env, learner, key, references(env), recorded)
     variables = _labelled(jax.tree.map(lambda x: np.asarray(x)[:episodes], played))
     coordinates = {"episode": np.arange(1, episodes + 1), "step": np.arange(env.public.horizon)}
     return xr.Dataset(variables, coordinates)
@@ -75,20 +76,18 @@ def _last_axis(name: str) -> str:
 
 
 def _replay(
-    env: Any,
+    env: AnyEnv,
     learner: Learner,
     key: jax.Array,
     reference: Reference | None,
     recorded: Recorded,
-    episodes: int,
 ) -> Played:
     def play(key: jax.Array) -> Played | None:
-        run = Run(env, learner, key, reference, jnp.array([episodes], jnp.int32), recorded)
-        _, carry = run.advance(jnp.int32(0), run.start(logged=episodes), episodes, episodes, True)
-        return carry.log
+        last = jnp.array([recorded.logged], jnp.int32)
+        return Run(env, learner, key, reference, last, recorded).finished().log
 
     return jax.tree.map(lambda x: x[0], jax.vmap(play)(key[None]))
 
 
 # Batched and compiled as a sweep of one seed is, with a schedule or without, so it rounds alike.
-_programs = [jit(_replay, many_gathers=flag, static_argnums=5) for flag in (False, True)]
+_programs = [jit(_replay, many_gathers=flag) for flag in (False, True)]

@@ -1,11 +1,12 @@
 """`run`: one learner on one environment, as a pure function."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxmpp.core.sharding import on_each_device
 from jaxmpp.core import checks
 from jaxmpp.core.compiling import jit
 from jaxmpp.core.workarounds.lanes import preferring_lanes
@@ -16,9 +17,9 @@ from jaxmpp.learners.interface import (
     require_learner,
     require_suited,
 )
-from jaxmpp.model.interface import require_env
+from jaxmpp.model.drifting import AnyEnv, require_env
 from jaxmpp.runs.checkpoints import checkpoints
-from jaxmpp.runs.loop import Run
+from jaxmpp.runs.loop import Carry, Run
 from jaxmpp.runs.recording import Metric, Recorded
 from jaxmpp.runs.reference import references, refined_for
 
@@ -66,7 +67,7 @@ class Metrics(NamedTuple):
 
 
 def run(
-    env: Any,
+    env: AnyEnv,
     learner: Learner,
     key: PRNGKeyArray,
     episodes: int,
@@ -88,37 +89,36 @@ def run(
     if checks.is_traced(episodes):
         raise TypeError("episodes sets the result's shape, so make it static in your jit.")
     episodes = checks.whole_number("episodes", episodes)
-    env, learner, recorded = prepared(env, learner, episodes, metrics, diagnostics, policies)
+    recorded = replace(Recorded.of(metrics, diagnostics, policies), final_state=bool(final_state))
+    env, learner = prepared(env, learner, episodes)
     program = _programs[replan_growth(learner) is not None]
-    return program(env, learner, key, recorded, episodes, final_state)
+    return program(env, learner, key, recorded, checkpoints(episodes))
 
 
-def prepared(
-    env: Any, learner: Learner, episodes: int, *records: Any
-) -> tuple[Any, Learner, Recorded]:
-    """The parts of a run, checked and as the loop takes them. `records` are for `Recorded.of`."""
+def prepared(env: AnyEnv, learner: Learner, episodes: int) -> tuple[AnyEnv, Learner]:
+    """Both checked, and as the loop takes them."""
     require_learner(learner, episodes)
     require_suited(learner, env, episodes)
     learner = assembled(learner)
-    return refined_for(learner, env), learner, Recorded.of(*records)
+    return refined_for(learner, env), learner
 
 
 def _run(
-    env: Any, learner: Learner, key: PRNGKeyArray, recorded: Recorded, episodes: int, final: bool
+    env: AnyEnv, learner: Learner, key: PRNGKeyArray, recorded: Recorded, marks: Any
 ) -> Metrics:
-    this = Run(env, learner, key, references(env), jnp.asarray(checkpoints(episodes)), recorded)
-    carry = preferring_lanes(
-        lambda run: run.advance(jnp.int32(0), run.start(), episodes, episodes, True)[1], this
-    )
+    def finished(*parts: Any) -> Carry:
+        return preferring_lanes(Run.finished, Run(*parts, metrics=recorded))  # type: ignore[misc]
+
+    carry = on_each_device(finished, env, learner, key, references(env), marks)
     records = dict(carry.tally.records)
     own = {name: records.pop(name) for name, _ in recorded.metrics}
     return Metrics(
-        this.checkpoints,
+        marks,
         **records,
         metrics=own or None,
         policies=carry.tally.policies,
-        final_state=carry.learner if final else None,
+        final_state=carry.learner if recorded.final_state else None,
     )
 
 
-_programs = [jit(_run, many_gathers=flag, static_argnums=(4, 5)) for flag in (False, True)]
+_programs = [jit(_run, many_gathers=flag) for flag in (False, True)]

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxmpp.core import checks
-from jaxmpp.core.pytree import is_plain_zero, pytree, static
+from jaxmpp.core.pytree import is_node, is_plain_zero, pytree, static
+from jaxmpp.core.user_code import is_ours
 from jaxmpp.persuasion.program import Program
 from jaxmpp.solvers import highs, knapsack, primal_dual, simplex
 from jaxmpp.solvers.incumbent import Incumbent, Point
@@ -163,10 +164,6 @@ def _to_vertex(
     return polish(program, best, effort.wanted, method, effort.retries and most_pivots is None)
 
 
-def is_built_in(part: object) -> bool:
-    return type(part).__module__.startswith("jaxmpp.")
-
-
 def smoothing_of(solver: Solver) -> ArrayLike | None:
     smoothing = solver.smoothing if isinstance(solver, ProjectedGradient) else 0
     return None if is_plain_zero(smoothing) else smoothing
@@ -175,7 +172,7 @@ def smoothing_of(solver: Solver) -> ArrayLike | None:
 def is_exact(solver: Solver) -> bool:
     """Whether it is one of ours that ends on a vertex."""
     if not isinstance(solver, ProjectedGradient):
-        return is_built_in(solver)
+        return is_ours(type(solver))
     return solver.polish and smoothing_of(solver) is None
 
 
@@ -185,5 +182,5 @@ def require_solver(solver: object) -> None:
             f"solver is {solver!r}, but it must be ProjectedGradient(), Pivoting(), ExactLP() or "
             "an object with improve(program, best, effort)."
         )
-    if jax.tree_util.all_leaves([solver]):
+    if not is_node(solver):
         raise TypeError(f"The solver {type(solver).__name__} must be a pytree. Add @mp.pytree.")

@@ -11,7 +11,9 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jaxmpp.core.sharding import on_each_device
 from jaxmpp.core.numerics import total
+from jaxmpp.core.user_code import is_ours
 from jaxmpp.core.workarounds.tiles import tiled
 from jaxmpp.persuasion.problem import Problem
 from jaxmpp.persuasion.program import PerConstraint, Program, Scheme
@@ -19,7 +21,7 @@ from jaxmpp.persuasion.responses import obedience_tolerance
 from jaxmpp.persuasion.robust import Cuts
 from jaxmpp.solvers import cutting, derivatives
 from jaxmpp.solvers.incumbent import Incumbent, Point, target_gap
-from jaxmpp.solvers.methods import Effort, Solver, is_built_in, is_exact, smoothing_of
+from jaxmpp.solvers.methods import Effort, Solver, is_exact, smoothing_of
 from jaxmpp.solvers.primal_dual import Smoothed
 from jaxmpp.solvers.tableau import tableau_shape
 
@@ -84,19 +86,20 @@ def _optimum(
     is_doubled = warm is None and isinstance(problem, Problem) and is_exact(solver)
     kinds = (dtype, dtype, bool, np.int32, np.int32)
     has_draft = drafts and is_doubled and dtype != np.float64 and not problem.has_cuts
-    return tiled(
+    on_tiles = functools.partial(
+        tiled,
         _in_float64 if is_doubled else _on_tile,
-        (*_cast((problem, solver), dtype), warm, thorough),
-        math.prod(tableau_shape(*shape)) * (8 if is_doubled else dtype.itemsize),
-        Optimum._make([start, *(jax.ShapeDtypeStruct((), kind) for kind in kinds)]),
+        bytes_each=math.prod(tableau_shape(*shape)) * (8 if is_doubled else dtype.itemsize),
+        like=Optimum._make([start, *(jax.ShapeDtypeStruct((), kind) for kind in kinds)]),
         draft=_draft if has_draft else None,
-        is_ours=is_built_in(solver) and is_built_in(getattr(problem, "robust", None) or solver),
     )
+    return on_each_device(on_tiles, (*_cast((problem, solver), dtype), warm, thorough))
 
 
 @_optimum.defjvp
 def _from_optimality(drafts: bool, primals: tuple, tangents: tuple) -> tuple[Optimum, Optimum]:
-    found = _optimum(drafts, *primals)
+    # Inside a scan, JAX would otherwise drop this rule, which a second derivative needs again.
+    found = jax.checkpoint(functools.partial(_optimum, drafts), prevent_cse=False)(*primals)
     scheme, prices, cuts = found.iterate
 
     def forms(problem: Problem | Program, solver: Solver) -> tuple[Program, Program, Array]:
@@ -160,7 +163,7 @@ def _on_tile(
             start, wanted, thorough | problem.has_cuts, warm is not None, is_later, retries
         )
         found = solver.improve(program, best, effort)
-        if is_built_in(solver):
+        if is_ours(type(solver)):
             return found
         scheme, prices = _cast((found.scheme, found.prices), best.value.dtype)
         checked = best.offered(program, scheme, prices, wanted)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmpp.core.numerics import first_largest, positions, smallest, total
-from jaxmpp.core.workarounds.fusion import copied_back, materialize
+from jaxmpp.core.workarounds.fusion import materialize, out_of_place
 from jaxmpp.persuasion.program import PerConstraint, Scheme
 from jaxmpp.solvers import tableau as tableaux
 from jaxmpp.solvers.scaling import Scaled
@@ -92,8 +92,9 @@ def _pivot(
     column = materialize(jnp.where(in_row, 1, column))
     kept = body * _mask(~in_row, body)[:, None] * _mask(~in_column, body)
     is_settled = _is_at(level, jnp.where(active, leaving, -1))
+    body = _cancelled(kept, column[:, None] * new_row, tolerances)
     return Tableau(
-        body=copied_back(_cancelled(kept, column[:, None] * new_row, tolerances)),
+        body=out_of_place(body) if len(wanted) > 1 else body,
         level=jnp.where(is_settled, in_row * step, _cancelled(level, column * step, tolerances)),
         cost=jnp.maximum(
             jnp.where(in_column, 0, cost) + materialize(take(cost, entering)) * new_row, 0

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxmpp.core.compiling import Recent
+from jaxmpp.core.recent import Recent
 from jaxmpp.runs.checkpoints import MOST_CHECKPOINTS, checkpoints
 from jaxmpp.sweeps.devices import placed
 from jaxmpp.sweeps.programs import Inputs, Leaves

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxmpp.core.compiling import Recent
+from jaxmpp.core.recent import Recent
 from jaxmpp.sweeps import shipping
 from jaxmpp.sweeps.blocks import Progress, Runner
 from jaxmpp.sweeps.devices import Machine

@@ -4,7 +4,7 @@ import collections
 
 import numpy as np
 
-from jaxmpp.core.describing import digest
+from jaxmpp.core.digests import digest
 from jaxmpp.core.disk import read_archive
 from jaxmpp.sweeps.storage import Folder, Part, Study, progress_in
 

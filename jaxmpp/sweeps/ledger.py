@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmpp.core.describing import array_digest, digest
+from jaxmpp.core.digests import array_digest, digest
 from jaxmpp.runs.checkpoints import checkpoints
 from jaxmpp.sweeps.blocks import BlockTask, Progress
 from jaxmpp.sweeps.results import Index

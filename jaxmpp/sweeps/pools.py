@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import Any, NamedTuple, Protocol
 
-from jaxmpp.core.compiling import Recent
+from jaxmpp.core.recent import Recent
 from jaxmpp.sweeps.blocks import Block, BlockTask, Progress, Runner
 from jaxmpp.sweeps.devices import Machine
 from jaxmpp.sweeps.series import Job

@@ -1,11 +1,8 @@
 """The episode loop for one structure of environment and learner: traced once, then batched.
 
-All that goes in and out is a flat list of arrays. So a program is known by its trace alone, and a
-new process can take it from the disk cache without tracing anything.
+All that goes in and out is a flat list of arrays, so a program is known by its trace alone.
 """
 
-import functools
-import threading
 import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,20 +12,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from jaxmpp.core.compiling import Recent, afresh, collecting_later, compiler_options, is_settled
-from jaxmpp.core.describing import Description, digest
+from jaxmpp.core.digests import digest
 from jaxmpp.core.fingerprint import Fingerprint, used_inputs
 from jaxmpp.core.placement import in_precision
+from jaxmpp.core.recent import Recent
+from jaxmpp.core.tracing import collecting_later, fresh_traces, kept_traces, traced
+from jaxmpp.core.user_code import has_user_code
 from jaxmpp.core.workarounds.lanes import in_lanes
+from jaxmpp.core.workarounds.options import Options, compiler_options
+from jaxmpp.core.workarounds.switch import target
 from jaxmpp.learners.interface import Learner, replan_growth
+from jaxmpp.model.drifting import AnyEnv
 from jaxmpp.runs.checkpoints import MOST_CHECKPOINTS
 from jaxmpp.runs.loop import Run
 from jaxmpp.runs.recording import Recorded
 from jaxmpp.runs.reference import references
-from jaxmpp.sweeps import trace_cache
 from jaxmpp.sweeps.devices import across_devices
 
 Leaves = list[Any]
+Parts = tuple[AnyEnv, Learner, Recorded]
 _TINY_BYTES = 2**20  # an environment that needs less is planned in milliseconds
 _MOST_KEPT_BYTES = 2**22
 _programs, _executables = Recent(64), Recent(32)
@@ -81,43 +83,35 @@ def _shaped_as(like: Any, data: Leaves) -> Any:
     return jax.tree.unflatten(structure, data)
 
 
-def program_for(parts: tuple[Any, Learner, Recorded], library: str) -> "TracedLoop":
-    """Users' code is traced anew. Ours is traced once for each digest of the `library`."""
-    settings = digest([library, repr(sorted(jax.config.values.items()))])
-    if not is_settled(parts):
-        return TracedLoop(parts, settings, None)
+def program_for(parts: Parts) -> "TracedLoop":
+    """A user's code is traced anew. Ours is traced once for each shape and setting of JAX."""
     leaves = leaves_of(parts)
-    layout = [(x.shape, x.dtype.str) for x in leaves]
-    name = digest([settings, Description(jax.tree.structure(parts)).data, layout])
-    if sum(x.nbytes for x in leaves) > _MOST_KEPT_BYTES:  # a program holds on to its example
-        return TracedLoop(parts, settings, name)
-    return _programs.get(name, lambda: TracedLoop(parts, settings, name))
+    # A program holds on to its example.
+    if has_user_code(parts) or sum(x.nbytes for x in leaves) > _MOST_KEPT_BYTES:
+        return TracedLoop(parts)
+    layout = jax.tree.structure(parts), tuple((x.shape, x.dtype) for x in leaves)
+    return _programs.get((layout, _settings()), lambda: TracedLoop(parts))
+
+
+def _settings() -> str:
+    return digest([target(), repr(sorted(jax.config.values.items()))])
 
 
 class TracedLoop:
     """`parts` are an example of the environment and the learner, and what is recorded."""
 
-    def __init__(
-        self, parts: tuple[Any, Learner, Recorded], settings: str, name: str | None
-    ) -> None:
-        self.parts, self.token, self._settings, self._name = parts, uuid.uuid4().hex, settings, name
-        self._lock, self._traces = threading.Lock(), None  # type: Any, Any
-        stored = trace_cache.facts(name, lambda: self._traced()[2]._asdict())
-        self.facts = Facts(**stored)
+    def __init__(self, parts: Parts) -> None:
+        self.parts, self.token, self._settings = parts, uuid.uuid4().hex, _settings()
+        with fresh_traces() if has_user_code(parts) else kept_traces():
+            self._reference, self._loop, self.facts = _trace(*parts)
         # A callback holds on to the very objects that it was traced with.
         self._executables = Recent(8) if self.facts.calls_python else _executables
-
-    @functools.cached_property
-    def likeness(self) -> list[str]:
-        """Digests of the code as it is written: with its bytecode, and without."""
-        structure = jax.tree.structure(self.parts)
-        return [digest(Description(structure, bytecode=flag).data) for flag in (True, False)]
 
     def references(self, env: Leaves, of_each: bool) -> Leaves:
         """The optimum of an environment, or of each in a batch."""
 
         def build() -> Callable:
-            function = jaxpr_as_fun(self._traced()[0])
+            function = jaxpr_as_fun(self._reference)
 
             def references(env: Leaves) -> Leaves:
                 return (jax.vmap(function) if of_each else function)(*env)
@@ -139,7 +133,7 @@ class TracedLoop:
 
     def block(self, devices: list | None = None) -> Callable:
         """What `stepper` compiles, by default for the local devices."""
-        function = jaxpr_as_fun(self._traced()[1])
+        function = jaxpr_as_fun(self._loop)
 
         def one_run(shared: Inputs, own: Inputs) -> tuple[jax.Array, Leaves]:
             inputs = [b if a is None else a for a, b in zip(shared, own, strict=True)]
@@ -147,38 +141,29 @@ class TracedLoop:
             return clock, state
 
         def step_block(shared: Inputs, own: Inputs) -> tuple[jax.Array, Leaves]:
-            return in_lanes(one_run)(Inputs(*shared), Inputs(*own))
+            return in_lanes(one_run, self.parts[:2])(Inputs(*shared), Inputs(*own))
 
         return across_devices(step_block, devices or jax.local_devices())
 
     def _compiled(
-        self, computes: str, build: Callable, arguments: tuple, options: dict[str, Any]
+        self, computes: str, build: Callable, arguments: tuple, options: Options
     ) -> Callable:
         leaves, structure = jax.tree.flatten(arguments)
         variant = digest([computes, str(structure), [x.shape for x in leaves], options])
 
         @collecting_later()
         def compile_it() -> Callable:
-            name = self._name and digest([self._name, variant])
-            function = trace_cache.function(name, build, arguments)
-            compiled = jax.jit(function, compiler_options=options)
+            compiled = jax.jit(build(), compiler_options=dict(options))
             compiled(*arguments)  # while other threads wait, so that they do not compile it too
             return compiled
 
         return self._executables.get((self._settings, variant), compile_it)
 
-    def _traced(self) -> tuple[ClosedJaxpr, ClosedJaxpr, Facts]:
-        with self._lock:
-            if self._traces is None and self._name:
-                self._traces = _trace(*self.parts)
-            elif self._traces is None:
-                with afresh(jax.tree.structure(self.parts)):
-                    self._traces = _trace(*self.parts)
-            return self._traces
-
 
 @collecting_later()
-def _trace(env: Any, learner: Learner, recorded: Recorded) -> tuple[Any, Any, Facts]:
+def _trace(
+    env: AnyEnv, learner: Learner, recorded: Recorded
+) -> tuple[ClosedJaxpr, ClosedJaxpr, Facts]:
     """The programs of the reference and of one run. A run whose clock is 0 starts itself."""
 
     optimum: Any
@@ -209,13 +194,12 @@ def _trace(env: Any, learner: Learner, recorded: Recorded) -> tuple[Any, Any, Fa
         return clock, _as_data(after)
 
     tables, settings, zero = leaves_of(env), leaves_of(learner), np.int32(0)
-    traced: Any = functools.partial(jax.make_jaxpr, return_shape=True)
-    reference, optimum = traced(lambda tables: references(_shaped_as(env, tables)))(tables)
+    reference, optimum = traced(lambda tables: references(_shaped_as(env, tables)), tables)
     slots, limits = np.zeros(MOST_CHECKPOINTS, np.int32), (zero, zero, zero, np.False_)
     given = Inputs(tables, shapes(optimum), settings, np.uint32(0), [], settings, slots, limits)
-    start, carry = traced(lambda given: run_of(given).start())(given)
+    start, carry = traced(lambda given: run_of(given).start(), given)
     given = given._replace(state=shapes(carry))
-    loop = jax.make_jaxpr(advance)(given)
+    loop, _ = traced(advance, given)
 
     of_reference, of_loop = Fingerprint(reference), Fingerprint(loop)
     uses = jax.tree.unflatten(jax.tree.structure(given), used_inputs(loop))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jaxmpp.core.describing import digest
+from jaxmpp.core.digests import digest
 from jaxmpp.runs.checkpoints import checkpoints
 from jaxmpp.sweeps import format_1
 from jaxmpp.sweeps.storage import Folder, Part, Study
@@ -129,7 +129,7 @@ def _provenance(study: Study) -> dict[str, str]:
 
     asked = study.get("study") or {
         "axes": study["axes"],
-        "series": without(study["series"], "computes", "likeness", "batch"),
+        "series": without(study["series"], "computes", "vouched", "likeness", "batch"),
         "environments": without(study["environments"], "tags", "sketch"),
     }
     machines = json.dumps(study["machines"])

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from jaxmpp.core import checks
-from jaxmpp.core.describing import array_digest, digest
+from jaxmpp.core.digests import array_digest, digest
 from jaxmpp.core.pytree import fields_of
 from jaxmpp.learners.interface import (
     Learner,
@@ -26,7 +26,6 @@ from jaxmpp.learners.interface import (
 from jaxmpp.runs.recording import Recorded
 from jaxmpp.runs.reference import refined_for
 from jaxmpp.sweeps.grid import GridPoint
-from jaxmpp.sweeps.library import installed_digest, loaded_digest
 from jaxmpp.sweeps.programs import TracedLoop, leaves_of, program_for
 from jaxmpp.sweeps.sources import Source
 
@@ -51,16 +50,18 @@ class Series(NamedTuple):
         return digest([self.job.program.facts.digest, self.inputs])
 
     @property
-    def likeness(self) -> list[str]:
-        """Stands in for `computes` between versions of JAX, together with the source's `sketch`."""
+    def declared(self) -> list:
+        """How it was asked for. With a user's word, this stands in for a trace."""
         program, source, _ = self.job
-        rest = [installed_digest(), source.recipe, *map(array_digest, self.settings)]
-        return [digest([code, rest, [x.shape for x in source.tables]]) for code in program.likeness]
+        recorded = program.parts[2]
+        names = [[name for name, _ in recorded.metrics], recorded.diagnostics]
+        numbers = [*source.digests, *map(array_digest, self.settings)]
+        return [readable(self.learner), readable(source.env), source.recipe, names, numbers]
 
 
 def series_of(points: list[GridPoint], recorded: Recorded, episodes: int) -> list[Series]:
     """Points that compute the same are one series."""
-    library, programs = loaded_digest(), dict[tuple, TracedLoop]()
+    programs: dict[tuple, TracedLoop] = {}
     by_structure: dict[tuple, TracedLoop] = {}
     by_trace: dict[str, TracedLoop] = {}
     found: dict[tuple, Series] = {}
@@ -73,8 +74,9 @@ def series_of(points: list[GridPoint], recorded: Recorded, episodes: int) -> lis
             require_suited(learner, source.env, episodes)
             env = refined_for(running, source.env)
             if (both := (_structure(env, source.tables), structure)) not in by_structure:
-                program = program_for((env, running, recorded), library)
-                by_structure[both] = by_trace.setdefault(program.facts.digest, program)
+                program = program_for((env, running, recorded))
+                known_as = program.token if program.facts.calls_python else program.facts.digest
+                by_structure[both] = by_trace.setdefault(known_as, program)
             programs[source, structure] = by_structure[both]
         program = programs[source, structure]
         tables = itertools.compress(source.digests, program.facts.uses_env)
@@ -94,8 +96,6 @@ def _structure(tree: Any, leaves: list[np.ndarray]) -> tuple:
 def _numbers_of(learner: Learner) -> list[np.ndarray]:
     name = type(learner).__name__
     for path, leaf in jax.tree.leaves_with_path(learner):
-        if leaf is learner:
-            raise TypeError(f"{name} must be a pytree, so decorate it with @jaxmpp.pytree.")
         if not isinstance(leaf, int | float | np.ndarray | np.generic | jax.Array):
             field = name + jax.tree_util.keystr(path)
             raise TypeError(f"{field} is not a number, so declare it with jaxmpp.static().")

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from jaxmpp.runs.loop import CHUNK
+from jaxmpp.runs.periods import CHUNK
 from jaxmpp.sweeps.devices import Machine
 from jaxmpp.sweeps.series import Job
 

@@ -2,17 +2,17 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxmpp.core.compiling import Recent, is_settled
-from jaxmpp.core.describing import Description, array_digest, digest
+from jaxmpp import __version__
+from jaxmpp.core.digests import array_digest, digest
 from jaxmpp.core.placement import in_numpy
+from jaxmpp.core.recent import Recent
 from jaxmpp.envs.registry import make
-from jaxmpp.model.interface import require_env
+from jaxmpp.model.drifting import AnyEnv, require_env
 from jaxmpp.sweeps.devices import on_the_host
 from jaxmpp.sweeps.programs import leaves_of
 
@@ -22,7 +22,7 @@ _KEPT_BYTES = 2**28  # of instances, so that the next learner need not make them
 class Source:
     """`env` is the environment, or with a `maker` its instance for seed 0."""
 
-    def __init__(self, env: Any, maker: Callable | None = None) -> None:
+    def __init__(self, env: AnyEnv, maker: functools.partial | None = None) -> None:
         require_env(env)
         self.env, self.maker, self.tables = env, maker, leaves_of(env)
         self.bytes = sum(x.nbytes for x in self.tables)
@@ -54,19 +54,17 @@ class Source:
     def digests(self) -> list[str]:
         return [array_digest(x) for x in self.tables]
 
-    @property
-    def sketch(self) -> list[list[float]]:
-        """A projection and the norm of each table, to compare tables up to their rounding."""
-        rows = [np.nan_to_num(x.astype(float).ravel(), posinf=1, neginf=-1) for x in self.tables]
-        return [[float(x @ np.cos(np.arange(len(x)))), float(np.linalg.norm(x))] for x in rows]
-
     @functools.cached_property
     def recipe(self) -> str | None:
-        """What tells this source from another with the same `env`. For a user's function it is the
-        `tags`, as only its instances show what it computes."""
+        """What tells this source from another with the same `env`. That is a named environment's
+        name and keywords. For any other it is "tags", as only its instances tell."""
         if self.maker is None:
             return None
-        return digest(Description(self.maker).data) if is_settled(self.maker) else "tags"
+        keywords = self.maker.keywords
+        is_plain = all(isinstance(x, int | float | str | None) for x in keywords.values())
+        if self.maker.func is make and is_plain:
+            return digest([__version__, self.maker.args, keywords])
+        return "tags"
 
     def instance(self, seed: int) -> list[np.ndarray]:
         def build() -> list[np.ndarray]:
@@ -98,5 +96,5 @@ class Source:
         return _layout(self.env, self.tables)
 
 
-def _layout(env: Any, tables: list[np.ndarray]) -> tuple:
+def _layout(env: AnyEnv, tables: list[np.ndarray]) -> tuple:
     return jax.tree.structure(env), [(x.shape, x.dtype) for x in tables]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import filelock
 import numpy as np
 
-from jaxmpp.core.describing import digest
+from jaxmpp.core.digests import digest
 from jaxmpp.core.disk import atomic, read_archive
 from jaxmpp.sweeps.blocks import Progress
 

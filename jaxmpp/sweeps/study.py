@@ -3,6 +3,7 @@
 import collections
 import datetime
 import platform
+import uuid
 from typing import Any
 
 import jax
@@ -10,19 +11,17 @@ import jaxlib
 import numpy as np
 
 from jaxmpp import __version__
-from jaxmpp.core.describing import digest
+from jaxmpp.core.digests import digest
+from jaxmpp.core.workarounds.switch import target
 from jaxmpp.sweeps.format_1 import upgraded
 from jaxmpp.sweeps.pools import Pool
 from jaxmpp.sweeps.series import Series, readable
 from jaxmpp.sweeps.storage import FORMAT, Study
 
-_ROUNDING = 3e-6  # by which another JAX may compute a table differently
-
 
 def tracer() -> dict[str, str]:
     """What a trace depends on, besides the code."""
-    python = ".".join(platform.python_version_tuple()[:2])
-    return {"jax": jax.__version__, "python": python, "platform": jax.default_backend()}
+    return {"jax": jax.__version__, "platform": jax.default_backend(), "workarounds": target()}
 
 
 def new_study(
@@ -94,25 +93,23 @@ def _metrics(series: list[Series], taken: set[str]) -> dict[str, Any]:
     return {"metrics": metrics, "dims": dims}
 
 
-def continued(study: Study, series: list[Series], history: dict[int, Study]) -> tuple[Study, str]:
+def continued(
+    study: Study, series: list[Series], history: dict[int, Study], version: str | None
+) -> tuple[Study, str]:
     """The study as the next in a folder, and a line on how it treats the earlier ones' runs."""
-    for one, entry in zip(series, study["series"], strict=True):
-        entry["likeness"] = one.likeness
-    for source, entry in zip(
-        dict.fromkeys(one.job.source for one in series), study["environments"], strict=True
-    ):
-        entry["sketch"] = source.sketch
+    sources = dict.fromkeys(one.job.source for one in series)
+    for source, entry in zip(sources, study["environments"], strict=True):
         if source.recipe == "tags":
             entry["tags"] = source.tags(np.array(study["seeds"])).tolist()
+    notes = _identify(study, series, version)
     if not history:
-        return study, ""
+        return study, " ".join(notes)
     number, last = max(history), upgraded(history[max(history)])
-    notes = _adopt_keys(study, [x for x in history.values() if x["format"] == FORMAT])
+    notes += _adopt_keys(study, [x for x in history.values() if x["format"] == FORMAT])
     if changed := _changed(last, study):
-        cause = "have changed" if last["format"] == FORMAT else "come from an earlier release"
         notes.append(
-            f"The runs of {', '.join(map(repr, changed))} {cause}, so they are computed again. "
-            f"The earlier results stay in the folder as study {number}."
+            f"The runs of {', '.join(map(repr, changed))} {_cause(last, series)}, so they are "
+            f"computed again. The earlier results stay in the folder as study {number}."
         )
     if {x["key"] for x in last["series"]} & {x["key"] for x in study["series"]}:
         others = [entry for entry in last["machines"] if entry not in study["machines"]]
@@ -125,48 +122,59 @@ def continued(study: Study, series: list[Series], history: dict[int, Study]) -> 
 
 
 def _asked(study: Study) -> str:
-    keys = ("axes", "seeds", "episodes", "metrics", "dims", "environments", "tracer")
+    keys = ("axes", "seeds", "episodes", "metrics", "dims", "environments", "tracer", "version")
     series = [(one["key"], one["places"], one.get("learner")) for one in study["series"]]
     return digest([series, *map(study.get, keys)])
 
 
+def _identify(study: Study, series: list[Series], version: str | None) -> list[str]:
+    """Give each series what it is known by where it has no trace to compare."""
+    study["version"] = version
+    for one, entry in zip(series, study["series"], strict=True):
+        if version is not None:
+            labels = [axis[i] for (_, axis), i in zip(study["axes"], one.places[0], strict=True)]
+            entry["vouched"] = digest([version, __version__, labels, one.declared])
+        if one.job.program.facts.calls_python:
+            known_by = entry.get("vouched") or uuid.uuid4().hex
+            entry["key"] = entry["computes"] = digest([one.computes, known_by])
+    if version is not None or not _calls_python(series):
+        return []
+    return [
+        "Some runs call back into Python, which leaves no trace to compare, so a later sweep "
+        'cannot resume or reuse them. To let it, pass version="1", and change that when you edit '
+        "the callback."
+    ]
+
+
+def _calls_python(series: list[Series]) -> bool:
+    return any(one.job.program.facts.calls_python for one in series)
+
+
 def _adopt_keys(study: Study, earlier: list[Study]) -> list[str]:
-    """Point each series at the runs that are stored for it, even if another JAX traced those."""
-    now, stored = study["tracer"], [(old, one) for old in earlier for one in old["series"]]
+    """Point each series at its stored runs: those of an equal trace, or those vouched for."""
+    stored = [(old["tracer"], one) for old in earlier for one in old["series"]]
     by_trace = {one["computes"]: one["key"] for _, one in stored}
     # Once this JAX has traced a series, only an equal trace will do.
-    traced = {one["key"] for old, one in stored if old["tracer"] == now}
-    by_likeness = collections.defaultdict(list)
-    for old, one in stored:
-        if one["key"] not in traced:
-            by_likeness[one["likeness"][old["tracer"]["python"] != now["python"]]].append(
-                (old, one)
-            )
-    notes = set()
+    traced = {one["key"] for tracer, one in stored if tracer == study["tracer"]}
+    by_word = {
+        x["vouched"]: x["key"] for _, x in stored if "vouched" in x and x["key"] not in traced
+    }
+    notes = []
     for one in study["series"]:
         if one["computes"] in by_trace:
             one["key"] = by_trace[one["computes"]]
-            continue
-        alike = [entry for likeness in set(one["likeness"]) for entry in by_likeness[likeness]]
-        distances = [_distance(_sketch(*entry), _sketch(study, one)) for entry in alike]
-        if alike and min(distances) <= _ROUNDING:
-            old, match = alike[np.argmin(distances)]
-            one["key"], then = match["key"], old["tracer"]
-            notes.add(
-                f"Runs traced by JAX {then['jax']} for the {then['platform'].upper()} are kept, as "
-                "their code and numbers read the same. If you changed what they compute in "
-                "another way, such as through a file, use a new folder."
-            )
-    return sorted(notes)
+        elif one.get("vouched") in by_word:
+            one["key"] = by_word[one["vouched"]]
+            notes = [f"Runs from another JAX or device are kept, by version={study['version']!r}."]
+    return notes
 
 
-def _sketch(study: Study, series: dict[str, Any]) -> np.ndarray:
-    return np.reshape(study["environments"][series["environment"]]["sketch"], (-1, 2))
-
-
-def _distance(first: np.ndarray, second: np.ndarray) -> float:
-    """The most that a table differs by, as a share of its norm."""
-    return (abs(first - second) / np.maximum(first[:, 1:], 1e-30)).max(initial=0)
+def _cause(last: Study, series: list[Series]) -> str:
+    if "workarounds" not in last.get("tracer", {}):
+        return "come from an earlier release"
+    if last["tracer"] != tracer():
+        return "come from another JAX or device"
+    return "have changed or have no trace" if _calls_python(series) else "have changed"
 
 
 def _changed(before: Study, after: Study) -> list[str]:

@@ -42,6 +42,7 @@ def sweep(
     metrics: Mapping[str, Metric] | None = None,
     diagnostics: bool = False,
     out: str | os.PathLike | None = None,
+    version: str | None = None,
     save_every: float = 30.0,
     client: Any = None,
     workers: int | None = None,
@@ -61,6 +62,9 @@ def sweep(
         metrics: Functions of `(env, plan, episode)` by name, each summed over the episodes.
         diagnostics: Also record the regions' coverage and the terms of the regret.
         out: A folder to save in. Only the runs that it lacks are computed.
+        version: Your word that code with no trace to compare is as it was in the folder's earlier
+            sweeps of this version. Without it, runs that use a callback, or that another JAX or
+            device traced, are computed again.
         save_every: The most seconds of a block's work that a crash can lose.
         client: A Dask client, whose workers then do the work.
         workers: How many blocks run at once. By default, enough to fill the machine or cluster.
@@ -68,6 +72,8 @@ def sweep(
         progress: Whether to state the size of the sweep, and show a bar.
     """
     episodes = checks.whole_number("episodes", episodes)
+    if not isinstance(version, str | None):
+        raise TypeError(f'version is {version!r}, but it must be text, such as "{version}".')
     checks.require_between("save_every", save_every, 0)
     workers = None if workers is None else checks.whole_number("workers", workers, 1, 4096)
     axes, recorded = axes_of(env, learners, grid), Recorded.of(metrics, diagnostics)
@@ -86,7 +92,7 @@ def sweep(
         folder = None if out is None else Folder(out)
         if folder:
             stack.enter_context(folder.locked())
-            study, note = continued(study, series, folder.studies())
+            study, note = continued(study, series, folder.studies(), version)
         ledger = Ledger(study, series, folder)
         blocks, working = _blocks(ledger.missing(), study, pool)
         if folder:

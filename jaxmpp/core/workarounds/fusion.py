@@ -12,11 +12,13 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.extend.mlir.dialects import stablehlo as hlo
 from jax.interpreters import ad, batching, mlir
-from jaxtyping import Array, ArrayLike, Bool, Num, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Num, Shaped
+
+from jaxmpp.core.workarounds.switch import target
 
 Tree = TypeVar("Tree")
 _MOST_UNROLLED = 6
-_LARGE = 64
+_LARGE = 64  # a smaller array does not repay a kernel of its own
 
 
 def materialize(x: Num[Array, "*shape"]) -> Num[Array, "*shape"]:
@@ -25,17 +27,24 @@ def materialize(x: Num[Array, "*shape"]) -> Num[Array, "*shape"]:
     XLA on a CPU recomputes a cheap array inside each of its consumers, once for every element
     that they broadcast it to, and JAX 0.10 drops `optimization_barrier` before it fuses.
     """
-    return _materialize.bind(x)
-
-
-def copied_back(x: Num[Array, "... B"]) -> Num[Array, "... B"]:
-    """The identity, for a loop's next carry. Written in place, a batch would not be vectorised."""
-    return materialize(x) if x.shape[-1] > 1 else x
+    return _materialize.bind(x) if target() == "cpu" else x
 
 
 def out_of_place(x: Num[Array, "*shape"]) -> Num[Array, "*shape"]:
-    """As `copied_back`, for an array that is large enough to repay a kernel of its own."""
+    """The identity, for a loop's next carry. A CPU does not vectorise an update in place."""
     return materialize(x) if jnp.size(x) >= _LARGE else x
+
+
+def as_table(flat: Float[Array, " cells"], shape: tuple[int, ...]) -> Float[Array, "..."]:
+    """`flat.reshape(shape)`, computed while it is still flat.
+
+    On a CPU, XLA would otherwise move its arithmetic into a later transposition, which is a scalar
+    loop. It does not do that to an array that is read twice.
+    """
+    if target() != "cpu":
+        return flat.reshape(shape)
+    flat = materialize(flat)
+    return (flat + 0 * flat[0]).reshape(shape)
 
 
 def in_row_order(x: Shaped[Array, "*shape"]) -> Shaped[Array, "*shape"]:
@@ -46,12 +55,14 @@ def in_row_order(x: Shaped[Array, "*shape"]) -> Shaped[Array, "*shape"]:
 def scan_steps(function: Callable, start: Any, rows: Any, reverse: bool = False) -> Any:
     """What `lax.scan` stacks. A GPU gets a short scan unrolled, and so launches fewer kernels."""
     steps = len(jax.tree.leaves(rows)[0])
-    unroll = steps <= _MOST_UNROLLED and jax.default_backend() != "cpu"
+    unroll = steps <= _MOST_UNROLLED and target() == "gpu"
     return jax.lax.scan(function, start, rows, reverse=reverse, unroll=unroll)[1]
 
 
 def guarded_while(is_due: Callable, body: Callable, carry: Any) -> Any:
     """A `while_loop` that costs nothing if it does not run. XLA would hoist work out of it."""
+    if target() == "off":
+        return jax.lax.while_loop(is_due, body, carry)
     return jax.lax.cond(
         is_due(carry), functools.partial(jax.lax.while_loop, is_due, body), lambda x: x, carry
     )
@@ -63,6 +74,8 @@ def cond_if_any(is_due: Bool[ArrayLike, ""], function: Callable[[Tree], Tree], u
     def redo(usual: Tree) -> Tree:
         return jax.tree.map(functools.partial(jnp.where, is_due), function(usual), usual)
 
+    if target() == "off":
+        return jax.lax.cond(is_due, function, lambda usual: usual, usual)
     return jax.lax.cond(_anywhere.bind(is_due), redo, lambda usual: usual, usual)
 
 

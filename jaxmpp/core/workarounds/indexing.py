@@ -9,6 +9,7 @@ from jaxtyping import Array, Int, Shaped
 
 from jaxmpp.core.numerics import Sum
 from jaxmpp.core.workarounds.fusion import materialize, out_of_place
+from jaxmpp.core.workarounds.switch import target
 
 
 def flat_index(shape: tuple[int, ...], index: tuple) -> Any:
@@ -18,19 +19,16 @@ def flat_index(shape: tuple[int, ...], index: tuple) -> Any:
     return functools.reduce(lambda offset, axis: offset * axis[0] + axis[1], axes, zero)
 
 
+def _plain_index(shape: tuple[int, ...], index: tuple) -> tuple:
+    return tuple(i if size > 1 else jnp.zeros_like(i) for size, i in zip(shape, index, strict=True))
+
+
 def entry(table: Shaped[Array, "..."], index: tuple) -> Shaped[Array, "..."]:
     """`table[index]`, for an index that is known to be in range."""
+    if target() == "off":
+        return jnp.asarray(table)[_plain_index(table.shape, index)]
     offset = flat_index(table.shape, index)
     return table.ravel().at[offset].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def at_step(tree: Any, step: Int[Array, ""]) -> Any:
-    """One step's part of each array. A first axis of length one stands for every step."""
-
-    def part(x: Array) -> Array:
-        return x[0] if len(x) == 1 else jax.lax.dynamic_index_in_dim(x, step, keepdims=False)
-
-    return jax.tree.map(part, tree)
 
 
 def by_step(x: Shaped[Array, "B H"]) -> Shaped[Array, "B H"]:
@@ -42,7 +40,7 @@ def summed(
     sums: Sum, shape: tuple[int, ...], index: tuple[Int[Array, "B H"], ...], amounts: Array
 ) -> Sum:
     """As `added`, for compensated sums whose first index is the step."""
-    if amounts.shape != (1, shape[0]):
+    if amounts.shape != (1, shape[0]) or target() == "off":
         return sums.plus(added(jnp.zeros_like(sums.value), shape, index, amounts))
     # One episode meets no cell twice, so the rest of the table can be left alone.
     # A step that adds nothing may hold any index, and is sent past the end.
@@ -65,7 +63,9 @@ def added(
     amounts: Shaped[Array, "B H"],
 ) -> Shaped[Array, "..."]:
     """The table, seen as having this shape, with the amounts added to these cells."""
-    offsets, amounts = flat_index(shape, index), amounts.astype(table.dtype)
+    amounts = amounts.astype(table.dtype)
+    if target() == "off":
+        return table.reshape(shape).at[_plain_index(shape, index)].add(amounts).reshape(table.shape)
     # Steps first, as the simulator left them, and not flattened: XLA would copy them one by one.
-    cells = table.ravel().at[materialize(offsets.T)]
+    cells = table.ravel().at[materialize(flat_index(shape, index).T)]
     return cells.add(materialize(amounts.T), wrap_negative_indices=False).reshape(table.shape)

@@ -21,6 +21,8 @@ from jaxmpp.learners.opps.feedback import Estimates
 from jaxmpp.model.tabular import TabularView
 from jaxmpp.persuasion.obedience import rivals
 from jaxmpp.persuasion.program import Program
+from jaxmpp.persuasion.robust import L1Ball
+from jaxmpp.solvers.methods import Solver
 
 
 @pytree
@@ -28,7 +30,7 @@ class FreePrior:
     """A belief, with axes for steps and states. With a `gain`, it is also a state's problem."""
 
     prior: Float[Array, "... W"]
-    region: Any  # an `L1Ball`
+    region: L1Ball
     receiver: Estimates
     radii: Float[Array, "... W A"]  # of his payoffs
     gain: Any = None
@@ -41,12 +43,12 @@ class FreePrior:
     def values(self, q: Array, optima: Float[Array, " S"]) -> Float[Array, " S"]:
         return optima + jax.vmap(_floor)(q)
 
-    def policy(self, view: TabularView, q: Array, schemes: Array, solver: Any) -> Array:
+    def policy(self, view: TabularView, q: Array, schemes: Array, solver: Solver) -> Array:
         """The joint distribution with its rows normalised. An empty row takes his favourite."""
         _, _, outcomes, actions = view.shape
         taken = schemes[..., :actions] * (schemes[..., :actions] > jnp.finfo(q.dtype).eps)
         kept, added, _ = jnp.split(taken, [outcomes, 2 * outcomes], 2)
-        joint = self.prior[..., None] * kept + self.region.radius[..., None, None] / 2 * added
+        joint = self.prior[..., None] * kept + jnp.expand_dims(self.region.radius, (-2, -1)) / 2 * added
         prior = materialize(total(joint, 3))[..., None]
 
         def favourites(receiver: Estimates) -> Array:

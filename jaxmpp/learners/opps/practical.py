@@ -5,20 +5,21 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxmpp.core import checks
 from jaxmpp.core.numerics import or_one, total
 from jaxmpp.core.pytree import pytree
 from jaxmpp.core.workarounds.fusion import materialize
-from jaxmpp.learners.opps.feedback import Estimates
+from jaxmpp.kit.settings import Optimism
+from jaxmpp.learners.opps.feedback import Estimates, ReceiverCounts
 from jaxmpp.learners.opps.search import OPPSState, OptimisticSearch
 from jaxmpp.learners.opps.textbook import TextbookOPPS
-from jaxmpp.learners.settings import Settings
 from jaxmpp.model.tabular import PriorBelief, TabularView
 from jaxmpp.persuasion.obedience import rivals
 from jaxmpp.persuasion.program import Program
 from jaxmpp.persuasion.robust import Intervals
+from jaxmpp.solvers.methods import Solver
 
 
 @pytree
@@ -110,7 +111,7 @@ class HopefulBelief:
     def values(self, q: Array, optima: Array) -> Float[Array, " S"]:
         return optima[: len(q)]
 
-    def policy(self, view: TabularView, q: Array, schemes: Array, solver: Any) -> Array:
+    def policy(self, view: TabularView, q: Array, schemes: Array, solver: Solver) -> Array:
         if self.exploring is None:
             return schemes
         (greedy, curious), share = jnp.split(schemes, 2, 1), self.exploring[..., None, None]
@@ -126,17 +127,15 @@ class OPPS(OptimisticSearch):
     describes the settings.
     """
 
-    region: ClassVar = Settings.region
-    bonus: ClassVar = Settings.bonus
-    untried: ClassVar = Settings.untried
-
     @staticmethod
     def textbook(episodes: int, **settings: Any) -> TextbookOPPS:
         """The paper's radii, program and exploration, for a run of at most this length."""
         return TextbookOPPS(episodes=checks.whole_number("episodes", episodes), **settings)
 
-    def beliefs(self, view: TabularView, state: OPPSState, priors: PriorBelief) -> HopefulBelief:
-        receiver = state.receiver.estimates(view)
+    def beliefs(
+        self, view: TabularView, seen: ReceiverCounts, priors: PriorBelief
+    ) -> HopefulBelief:
+        receiver = seen.estimates(view)
         level = jnp.log(2 * receiver.samples.size / self.delta)
         level, scale = (jnp.full((1, view.shape[1]), x, float) for x in (level, self.radius_scale))
         problem = HopefulProblem(priors.prior, priors.region, receiver, level, scale)
@@ -146,6 +145,6 @@ class OPPS(OptimisticSearch):
         return HopefulBelief(problem, or_one(visits) ** (self.alpha - 1))
 
     def q(
-        self, view: TabularView, state: OPPSState, step: Array, next_value: Array, key: Any
+        self, view: TabularView, state: OPPSState, step: Array, next_value: Array, key: PRNGKeyArray
     ) -> Array:
-        return state.values.q(view, self._settings(), step, next_value, key)
+        return state.values.q(view, Optimism.of(self), step, next_value, key)

@@ -6,14 +6,15 @@ state, so it equals a backward pass in which each state also chooses its own pri
 
 import math
 from dataclasses import KW_ONLY, replace
-from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxmpp.core import checks
 from jaxmpp.core.numerics import or_one, total, weighted_total
 from jaxmpp.core.pytree import pytree, static
+from jaxmpp.kit.planner import Planner, WarmStarts
+from jaxmpp.learners.opps.feedback import ReceiverCounts
 from jaxmpp.learners.opps.free_prior import FreePrior
 from jaxmpp.learners.opps.search import OPPSState, OptimisticSearch
 from jaxmpp.model.tabular import PriorBelief, TabularView
@@ -21,7 +22,6 @@ from jaxmpp.model.tabular.view import Stationary
 from jaxmpp.persuasion.robust import L1Ball
 from jaxmpp.planning.backward import Plan
 from jaxmpp.solvers.methods import Pivoting, Solver
-from jaxmpp.solvers.optimise import Iterate
 
 
 def _ball(samples: Array, entries: int, events: int, delta: ArrayLike, scale: ArrayLike) -> L1Ball:
@@ -35,7 +35,7 @@ class _PriorBall:
     episodes: int = static()
 
     def around(
-        self, counts: Array, last: Any, delta: ArrayLike, scale: ArrayLike, horizon: int
+        self, counts: Array, last: L1Ball | None, delta: ArrayLike, scale: ArrayLike, horizon: int
     ) -> L1Ball:
         samples = total(counts, -1)
         return _ball(samples, counts.shape[-1], self.episodes * samples.size, delta, scale)
@@ -66,17 +66,17 @@ class TextbookOPPS(OptimisticSearch):
         """The paper counts each step and state apart."""
         return replace(view, prior_by_state=True, stationary=Stationary())
 
-    def beliefs(self, view: TabularView, state: OPPSState, priors: PriorBelief) -> FreePrior:
-        receiver = state.receiver.estimates(view)
+    def beliefs(self, view: TabularView, seen: ReceiverCounts, priors: PriorBelief) -> FreePrior:
+        receiver = seen.estimates(view)
         radii = self._reward_radii(view, receiver.samples, self.radius_scale)
         return FreePrior(priors.prior, priors.region, receiver, radii)
 
     def q(
-        self, view: TabularView, state: OPPSState, step: Array, next_value: Array, key: Any
+        self, view: TabularView, state: OPPSState, step: Array, next_value: Array, key: PRNGKeyArray
     ) -> Float[Array, "S W A"]:
         """The mean reward, its radius, and the best next value in the transitions' ball."""
         counts, cells = state.values, math.prod(view.shape)
-        low, high = (view.sender_range - counts.base) + view.range_residue
+        low, high = counts.reward_range(view)
         mean = jnp.where(
             counts.visits > 0, counts.rewards.value / jnp.maximum(counts.visits, 1), low
         )
@@ -98,10 +98,14 @@ class TextbookOPPS(OptimisticSearch):
         turn = jnp.clip(self.replan_growth * episode / math.prod(view.shape), 1, 2**30)
         return jnp.where(left > 0, jnp.minimum(turn.astype(jnp.int32), left), 2**30)
 
-    def start(self, state: OPPSState) -> tuple[Iterate, ArrayLike]:
+    @property
+    def planner(self) -> Planner:
+        return Planner(self.solver, always_polish=True)
+
+    def start(self, warm: WarmStarts) -> WarmStarts:
         """From the last prices alone. The last scheme could pass as optimal without being so."""
-        last, _ = state.warm.of(None)
-        return last._replace(scheme=jnp.zeros_like(last.scheme)), True
+        blank = jnp.zeros_like(warm.iterates.scheme)
+        return warm._replace(iterates=warm.iterates._replace(scheme=blank))
 
     def reported(self, view: TabularView, state: OPPSState, plan: Plan) -> Plan:
         """The prior that it planned for is not its estimate, so it gives none."""

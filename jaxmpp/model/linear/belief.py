@@ -1,6 +1,6 @@
 """A belief about a continuous outcome's mean, and the programs on bins that follow from it."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,6 @@ from jaxmpp.core.numerics import (
     first_largest,
     largest,
     materialize,
-    matmul,
     or_one,
     smallest,
     total,
@@ -21,27 +20,12 @@ from jaxmpp.core.pytree import pytree, static
 from jaxmpp.core.workarounds.lanes import map_in_lanes
 from jaxmpp.model.linear.binned import BinnedPolicy, BinnedScheme, BinnedTable, revealed
 from jaxmpp.model.linear.outcomes import Nodes, least_integral, nodes_per_bin
-from jaxmpp.model.linear.view import LinearView
+from jaxmpp.model.linear.view import LinearQ, LinearView
 from jaxmpp.persuasion.obedience import advantages
 from jaxmpp.persuasion.program import Program
 from jaxmpp.persuasion.robust import Intervals
+from jaxmpp.solvers.methods import Solver
 from jaxmpp.solvers.optimise import Optimum, optimise
-
-
-@pytree
-class LinearQ:
-    """`min(ψ·weights + ‖ψ·bonus‖, cap)`. Call it on features whose first axis is `ψ`'s."""
-
-    weights: Float[Array, "... d"]
-    bonus: Float[Array, "... d d"] | None = None
-    cap: Float[Array, "..."] | None = None
-
-    def __call__(self, features: Float[Array, "d *shape"]) -> Float[Array, "*shape"]:
-        flat = features.reshape(len(features), -1)
-        q = total(self.weights[:, None] * flat)
-        if self.bonus is not None:
-            q += jnp.sqrt(total(matmul(self.bonus.T, flat) ** 2))
-        return (q if self.cap is None else jnp.minimum(q, self.cap)).reshape(features.shape[1:])
 
 
 @pytree
@@ -58,7 +42,7 @@ class MeanBelief:
         return view.noise.edges(self.prior, *self._ends(), self.bins)
 
     def problems(self, view: LinearView, step: Array, states: Array, q: LinearQ) -> Program:
-        programs = map_in_lanes(lambda state: self.program(view, step, state, q), states)
+        programs = map_in_lanes(lambda state: self.program(view, step, state, q), states, (view, q))
         return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), programs)
 
     def program(self, view: LinearView, step: ArrayLike, state: Array, q: LinearQ) -> Program:
@@ -94,7 +78,7 @@ class MeanBelief:
     def values(self, q: LinearQ, optima: Float[Array, " N"]) -> Float[Array, " N"]:
         return optima
 
-    def policy(self, view: LinearView, q: LinearQ, schemes: Array, solver: Any) -> BinnedPolicy:
+    def policy(self, view: LinearView, q: LinearQ, schemes: Array, solver: Solver) -> BinnedPolicy:
         if view.states is None:
             return SolvedOnDemand(view, self, q, solver)
         return BinnedTable(
@@ -125,7 +109,7 @@ class SolvedOnDemand(BinnedPolicy):
     view: LinearView
     beliefs: MeanBelief
     q: LinearQ
-    solver: Any
+    solver: Solver
 
     @property
     def receiver(self) -> Partial:  # type: ignore[override]

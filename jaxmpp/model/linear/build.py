@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxmpp.core import checks
 from jaxmpp.core.compiling import jit
-from jaxmpp.core.pytree import as_pytree
+from jaxmpp.core.workarounds.lanes import as_pytree
 from jaxmpp.model.linear.env import LinearEnv
 from jaxmpp.model.linear.outcomes import LINKS, Link, Noise
 from jaxmpp.model.linear.states import StateSpace

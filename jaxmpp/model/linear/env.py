@@ -1,8 +1,8 @@
 """The linear environment: its dynamics, and expectations under them by quadrature."""
 
 import math
-from dataclasses import replace
-from typing import Any, ClassVar, NoReturn, Self
+from dataclasses import KW_ONLY, replace
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +13,18 @@ from jaxtyping import Array, ArrayLike, Float, Shaped
 from jaxmpp.core import checks
 from jaxmpp.core.contracts import accepts
 from jaxmpp.core.numerics import matmul
-from jaxmpp.core.pytree import as_pytree, pytree, static
+from jaxmpp.core.pytree import pytree, static
 from jaxmpp.core.randomness import Draw, uniform
 from jaxmpp.core.sampling import pick
+from jaxmpp.core.workarounds.lanes import as_pytree
 from jaxmpp.model.episode import Consequences, Context
-from jaxmpp.model.interface import Steady
+from jaxmpp.model.interface import Env
 from jaxmpp.model.linear import binned
-from jaxmpp.model.linear.belief import LinearQ, MeanBelief, Silent
+from jaxmpp.model.linear.belief import MeanBelief, Silent
 from jaxmpp.model.linear.binned import BinnedPolicy, BinnedScheme, BinnedTable, FixedRule
 from jaxmpp.model.linear.outcomes import nodes_per_bin, normalised
 from jaxmpp.model.linear.states import StateSpace
-from jaxmpp.model.linear.view import LinearView
+from jaxmpp.model.linear.view import LinearQ, LinearView
 from jaxmpp.model.receivers import Receiver, Situation
 from jaxmpp.model.rewards import coin
 from jaxmpp.model.starts import Starts
@@ -32,9 +33,10 @@ Policy = BinnedPolicy | Partial
 
 
 @pytree
-class LinearEnv(Steady):
+class LinearEnv(Env):
     """Build one with `linear`. A policy for it is a function of step, state and raw outcome."""
 
+    _: KW_ONLY
     public: LinearView
     theta: Float[Array, "H prior_features"]
     gamma: Float[Array, "H d"]
@@ -46,9 +48,6 @@ class LinearEnv(Steady):
     starts: Starts
     coins: bool = static()
     resolution: int = static()
-    shares: ClassVar = None
-    origin: ClassVar = None
-    has_tables: ClassVar = False
 
     def mean(self, step: ArrayLike, context: Context) -> Float[Array, ""]:
         index = matmul(self.public.phi(context.values[step]), self.theta[step])
@@ -149,9 +148,6 @@ class LinearEnv(Steady):
         features = self.public.features(situation.state, situation.outcomes)
         return (features * joint.T[:, None]).sum((0, 2))
 
-    def receiver_offsets(self, step: Array, state: Array) -> Float[Array, "1 1"]:
-        return jnp.zeros((1, 1))
-
     def q(self, step: Array, next_value: Float[Array, " N"]) -> LinearQ:
         return LinearQ(self.gamma[step] + self.expected(step, next_value))
 
@@ -161,9 +157,6 @@ class LinearEnv(Steady):
         means = jax.vmap(self.mean, (0, None))(jnp.arange(self.public.horizon), context)
         margin = None if margin is None else jnp.full(means.shape, margin)
         return MeanBelief(means, None, bins or self.resolution, margin)
-
-    def regret_baseline(self, policy: Policy, q: LinearQ, value: Array) -> tuple[Array, Array]:
-        return value[0, : len(self.initial)], self.gamma
 
     # Policies
 
@@ -176,7 +169,6 @@ class LinearEnv(Steady):
         return isinstance(policy, BinnedTable)
 
     def resolved(self, policy: Policy, step: Array, state: Array) -> Policy:
-        """The policy as it applies here, with any solving done once."""
         if isinstance(policy, BinnedPolicy):
             return FixedRule(policy.receiver, policy.rule(step, state))
         return policy
@@ -204,9 +196,6 @@ class LinearEnv(Steady):
         elif self.contexts is not None:
             checks.require_between("context", context, 0, len(self.contexts) - 1)
         return self.context_from(context)
-
-    def checked_region(self, robust: Any) -> NoReturn:
-        raise ValueError("robust applies to tabular environments only.")
 
     def with_bins(self, bins: int) -> Self:
         return replace(self, resolution=max(self.resolution, bins))

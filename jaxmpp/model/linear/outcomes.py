@@ -12,7 +12,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxmpp.core import checks
 from jaxmpp.core.numerics import or_one, total
-from jaxmpp.core.pytree import as_pytree, pytree, static
+from jaxmpp.core.pytree import pytree, static
+from jaxmpp.core.workarounds.lanes import as_pytree
 
 _GAUSSIAN_REACH = 6.0  # standard deviations, beyond which the mass is 2e-9
 

@@ -7,10 +7,27 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxmpp.core.numerics import matmul, total
 from jaxmpp.core.pytree import pytree, static
 from jaxmpp.model.episode import Context
 from jaxmpp.model.linear import binned
 from jaxmpp.model.linear.outcomes import Link, Noise
+
+
+@pytree
+class LinearQ:
+    """`min(ψ·weights + ‖ψ·bonus‖, cap)`. Call it on features whose first axis is `ψ`'s."""
+
+    weights: Float[Array, "... d"]
+    bonus: Float[Array, "... d d"] | None = None
+    cap: Float[Array, "..."] | None = None
+
+    def __call__(self, features: Float[Array, "d *shape"]) -> Float[Array, "*shape"]:
+        flat = features.reshape(len(features), -1)
+        q = total(self.weights[:, None] * flat)
+        if self.bonus is not None:
+            q += jnp.sqrt(total(matmul(self.bonus.T, flat) ** 2))
+        return (q if self.cap is None else jnp.minimum(q, self.cap)).reshape(features.shape[1:])
 
 
 @pytree
@@ -48,6 +65,9 @@ class LinearView:
 
     def blank_context(self) -> Context:
         return Context(jnp.int32(0), jnp.zeros((self.horizon, self.context_size)))
+
+    def blank_q(self) -> LinearQ:
+        return LinearQ(jnp.zeros(self.value_features))
 
     def revelation(self) -> Partial:
         return Partial(_revealing, self)

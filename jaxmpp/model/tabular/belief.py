@@ -11,6 +11,8 @@ from jaxmpp.model.tabular.view import TabularView
 from jaxmpp.persuasion.payoffs import ruled_out
 from jaxmpp.persuasion.population import each_type, with_payoffs
 from jaxmpp.persuasion.problem import Problem
+from jaxmpp.persuasion.robust import Intervals, L1Ball
+from jaxmpp.solvers.methods import Solver
 
 
 @pytree
@@ -24,16 +26,13 @@ class SplitQ:
     def whole(self) -> Float[Array, "... S W A"]:
         return self.shared[..., None] + self.gain
 
-    def __add__(self, amount: Array) -> Float[Array, "... S W A"]:
-        return self.whole + amount
-
 
 @pytree
 class PriorBelief:
     """A prior `[W]` or `[S, W]`, and the region around it to be persuasive for."""
 
     prior: Float[Array, "... W"]
-    region: Any = None
+    region: Any = None  # a `RobustSet` with the same leading axes
     margin: Float[Array, "..."] | None = None
     state_axis: ClassVar = 0
 
@@ -50,5 +49,5 @@ class PriorBelief:
     def values(self, q: Array | SplitQ, optima: Float[Array, " S"]) -> Float[Array, " S"]:
         return optima + total(self.prior * q.shared, 1) if isinstance(q, SplitQ) else optima
 
-    def policy(self, view: TabularView, q: Any, schemes: Array, solver: Any) -> Array:
+    def policy(self, view: TabularView, q: Array | SplitQ, schemes: Array, solver: Solver) -> Array:
         return schemes

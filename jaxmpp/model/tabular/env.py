@@ -1,7 +1,7 @@
 """The tabular environment: its dynamics, and exact expectations under them."""
 
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from dataclasses import KW_ONLY, replace
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,23 +14,19 @@ from jaxmpp.core.pytree import pytree, static
 from jaxmpp.core.randomness import Draw
 from jaxmpp.core.workarounds.indexing import entry
 from jaxmpp.model.episode import Consequences, Feedback
-from jaxmpp.model.interface import Steady, require_steady
-from jaxmpp.model.receivers import Receiver, Situation
+from jaxmpp.model.interface import Env, require_steady
+from jaxmpp.model.receivers import Receiver
 from jaxmpp.model.rewards import coin
-from jaxmpp.model.signals import Signals, scheme_of
 from jaxmpp.model.starts import Starts
-from jaxmpp.model.tabular import arguments
-from jaxmpp.model.tabular.belief import PriorBelief, SplitQ
+from jaxmpp.model.tabular.belief import SplitQ
+from jaxmpp.model.tabular.finite import FiniteEnv
 from jaxmpp.model.tabular.view import Table, TabularView
-from jaxmpp.persuasion import responses
 from jaxmpp.persuasion.population import Types, each_type
 from jaxmpp.persuasion.regular import has_knife_edge
 
-Policy = Float[Array, "H S W M"] | Signals
-
 
 @pytree
-class TabularEnv(Steady):
+class TabularEnv(FiniteEnv):
     """Build one with `tabular`. A policy for it is an array `[H, S, W, A]`, or `Signals`.
 
     Attributes:
@@ -42,8 +38,9 @@ class TabularEnv(Steady):
         prepared: The prior and the transitions as `sampling` prepares them.
     """
 
-    public: TabularView
-    prior: Float[Array, "H W"] | Float[Array, "H S W"]
+    _: KW_ONLY
+    public: TabularView = None  # type: ignore[assignment]  # this hides the inherited property
+    prior: Float[Array, "H *S W"]
     sender: Table
     transition: Float[Array, "H S W A S"]
     initial: Float[Array, " S"]
@@ -57,8 +54,7 @@ class TabularEnv(Steady):
     starts: Starts
     coins: bool = static()
     prepared: tuple[Array, Array] | None = None
-    contexts: ClassVar = None
-    draw_context: ClassVar = None
+    required: ClassVar = ()
     has_tables: ClassVar = True
 
     @property
@@ -73,10 +69,6 @@ class TabularEnv(Steady):
     def informed(self) -> TabularView:
         return replace(self.public, known_receiver=self.receiver)
 
-    @property
-    def priors(self) -> Float[Array, "H #S W"]:
-        return self.prior if self.public.prior_by_state else self.prior[:, None]
-
     # Drawing episodes
 
     @property
@@ -87,17 +79,9 @@ class TabularEnv(Steady):
         tables = (self.prior, self.transition)
         return replace(self, prepared=jax.tree.map(sampling.prepared, tables))
 
-    def start_state(self, index: Array) -> Array:
-        return index
-
     def draw_outcome(self, step: Array, state: Array, context: None, draw: Draw) -> Array:
         table = self.prior if self.prepared is None else self.prepared[0]
         return sampling.pick(table, (step, state)[: table.ndim - 1], draw)
-
-    def draw_signal(
-        self, policy: Any, at: tuple, state: Array, outcome: Array, draw: Draw
-    ) -> Array:
-        return sampling.pick(scheme_of(policy), (*at, state, outcome), draw)
 
     def consequences(
         self, step: Array, state: Array, outcome: Array, action: Array, draws: list[Draw]
@@ -131,10 +115,6 @@ class TabularEnv(Steady):
     # Expectations
 
     @property
-    def states(self) -> Array:
-        return self.public.states
-
-    @property
     def payoffs(self) -> Table:
         return self.sender
 
@@ -142,32 +122,8 @@ class TabularEnv(Steady):
         moves = self.transition[step].reshape(-1, len(next_value))
         return weighted_total(moves.T, next_value).reshape(self.sender.shape[1:])
 
-    def situation(self, policy: Policy, step: Array, state: Array, context: None) -> Situation:
-        intended: Any = self.public.messages.T
-        best = None
-        if isinstance(policy, Signals):
-            intended = policy.intended.T
-            if policy.best is not None:
-                best = policy.best[step, state].reshape(intended.shape)
-                intended = jnp.where(intended < 0, best, intended)
-        own = {
-            "receiver": each_type(self.receiver)[:, step, state],
-            "intended": intended,
-            "available": self.usable[:, step, state],
-            "fallback": best,
-            "type": np.arange(len(intended)),
-        }
-        return Situation(
-            step=step,
-            state=state,
-            outcomes=jnp.arange(self.public.shape[2]),
-            prior=self.prior[(step, state)[: self.prior.ndim - 1]],
-            scheme=scheme_of(policy)[step, state],
-            **(jax.tree.map(lambda x: x[0], own) if self.shares is None else own),
-        )
-
-    def weights(self, situation: Situation, joint: Float[Array, "W A"]) -> Float[Array, "W A"]:
-        return joint
+    def choices(self, step: Array, state: Array) -> Bool[Array, "K A"]:
+        return self.usable[:, step, state]
 
     def receiver_offsets(self, step: Array, state: Array) -> Float[Array, "K W"]:
         return self.receiver_offset[:, step, state] + self.receiver_origin[:, None]
@@ -189,59 +145,7 @@ class TabularEnv(Steady):
             total(is_base * whole, 2), beyond_base(sender) + beyond_base(residue) + future
         )
 
-    def beliefs(
-        self, context: None, region: Any = None, margin: Any = None, bins: int = 0
-    ) -> PriorBelief:
-        return PriorBelief(self.prior, region, None if margin is None else jnp.full(1, margin))
-
-    def regret_baseline(self, policy: Array, q: SplitQ, value: Array) -> tuple[Array, Table]:
-        """Zero, and each action's advantage over the optimal scheme. Regret then keeps its
-        precision, as it is not the difference of two large totals."""
-        optimal = total(self.actions_under(policy) * q.gain, 3)
-        return jnp.zeros_like(self.initial), q.gain - optimal[..., None]
-
-    def actions_under(self, policy: Float[Array, "... M"]) -> Float[Array, "... A"]:
-        """The probability of each action, if the policy is obeyed."""
-        if self.shares is None:
-            return policy
-        is_told = self.public.messages[:, None] == np.arange(self.public.shape[3])[:, None]
-        return matmul(policy, total(is_told * self.shares, 2))
-
-    # Policies
-
-    def checked_policy(self, policy: Any) -> Policy:
-        return arguments.checked_policy(self.public, policy)
-
-    def is_tabulated(self, policy: Policy) -> bool:
-        return True
-
-    def resolved(self, policy: Policy, step: Array, state: Array) -> Policy:
-        return policy
-
-    def repeated(self, scheme: Any) -> Any:
-        return arguments.repeated(self.public, scheme)
-
-    def silence(self, context: None) -> Float[Array, "H S W M"]:
-        priors = jnp.broadcast_to(self.priors, self.public.shape[:3])[..., None]
-        of_type = jax.vmap(jax.vmap(responses.favourite))
-        best = jax.vmap(of_type, (None, 0))(priors, each_type(self.receiver))
-        return self.public.recommending(jnp.repeat(best, self.public.shape[2], 3))
-
     # For the host
-
-    def context_from(self, choice: Any) -> None:
-        raise ValueError("A tabular environment has no contexts, so drop context.")
-
-    def checked_context(self, context: Any) -> None:
-        return None if context is None else self.context_from(context)
-
-    def checked_region(self, robust: Any) -> Any:
-        return arguments.checked_region(robust, self.prior)
-
-    def resolutions(self, resolution: int | None) -> list[Self]:
-        if resolution is not None:
-            raise ValueError("A tabular environment is planned exactly, so drop resolution.")
-        return [self]
 
     @property
     def is_tiny(self) -> bool:
@@ -263,7 +167,7 @@ class TabularEnv(Steady):
         return None if is_fragile is None else not is_fragile
 
 
-def require_tables(env: Any, purpose: str) -> None:
+def require_tables(env: Env, purpose: str) -> None:
     require_steady(env)
     if not env.has_tables:
         raise ValueError(f"{purpose} needs a tabular environment.")

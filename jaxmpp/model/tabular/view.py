@@ -88,6 +88,9 @@ class TabularView:
     def blank_context(self) -> None:
         return None
 
+    def blank_q(self) -> Float[Array, "S W A"]:
+        return jnp.zeros(self.shape[1:])
+
     def revelation(self) -> Float[Array, "H S W M"]:
         """Always the receiver's best action for the outcome, the first of them in a tie."""
         return self.recommending(each_type(self.receiver).argmax(-1))

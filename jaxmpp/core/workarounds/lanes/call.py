@@ -9,11 +9,14 @@ from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 from jaxmpp.core.checks import is_traced
+from jaxmpp.core.workarounds.lanes.boundary import suits_lanes
 from jaxmpp.core.workarounds.lanes.walk import in_lanes
 
 
 def preferring_lanes(function: Callable, *arguments: Any) -> Any:
-    """`function(*arguments)`."""
+    """`function(*arguments)`, for a function of ours."""
+    if not suits_lanes(arguments):
+        return function(*arguments)
     program, results = jax.make_jaxpr(function, return_shape=True)(*arguments)
     leaves = jax.tree.leaves(arguments)
     # A primitive would hide effects, and the values that a user's code closes over.
@@ -33,7 +36,7 @@ def _mapped(leaves: list, axes: list, program: ClosedJaxpr) -> tuple[list, list]
     pairs = list(zip(leaves, axes, strict=True))
     shared = [x if axis is None else None for x, axis in pairs]
     own = [None if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
-    _, results = in_lanes(one)(shared, own)
+    _, results = in_lanes(one, None)(shared, own)
     return results, [0] * len(results)
 
 

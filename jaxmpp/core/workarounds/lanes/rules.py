@@ -1,4 +1,7 @@
-"""Single operations on arrays whose last axis is the batch."""
+"""Single operations on arrays whose last axis is the batch.
+
+A rule applies only where it gives what `jax.vmap` gives, up to the order of a sum of floats.
+"""
 
 import functools
 import itertools
@@ -10,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmpp.core.numerics import LONGEST_CHAIN, positions, total
+from jaxmpp.core.numerics import positions, total
+from jaxmpp.core.workarounds.chains import LONGEST_CHAIN
 from jaxmpp.core.workarounds.fusion import materialize
 
 _ELEMENTWISE = {
@@ -21,7 +25,9 @@ _ELEMENTWISE = {
     *("shift_left", "shift_right_arithmetic", "shift_right_logical"),
     *("convert_element_type", "copy", "materialize", "stop_gradient", "threefry"),
 }
+_NO_PROMISES = {"unique_indices": False, "indices_are_sorted": False}
 _PARTS, _THIN = 10, 4
+_FLOATS = (np.float32, np.float64)  # XLA sums a narrower float in a wider one
 _FROM_THE_FRONT = {
     *(f"reduce_{name}" for name in ("and", "max", "min", "or", "prod", "sum")),
     *("argmax", "argmin", "cummax", "cummin", "cumsum"),
@@ -53,7 +59,7 @@ class Lanes(NamedTuple):
         first, whole, rank = xs[0].array, (*shape, self.width), len(shape)
         if name in _ELEMENTWISE:
             return bind(*(self.spread(x, shape) for x in xs))
-        if name == "reduce_sum" and first.dtype.kind == "f":
+        if name == "reduce_sum" and first.dtype in _FLOATS:
             return [functools.reduce(_sum, sorted(p["axes"], key=lambda axis: -axis), first)]
         if name in _FROM_THE_FRONT:
             return bind(*map(self.spread, xs))
@@ -92,10 +98,8 @@ class Lanes(NamedTuple):
         is_thin = min(math.prod(x.shape) for x in (left, right)) <= _THIN * common
         if length > longest and not (is_thin and left.varies and right.varies):
             return None
-        if left.array.dtype != right.array.dtype or p["preferred_element_type"] not in (
-            None,
-            left.array.dtype,
-        ):
+        dtypes = {left.array.dtype, right.array.dtype, p["preferred_element_type"]} - {None}
+        if len(dtypes) > 1 or left.array.dtype not in _FLOATS:
             return None
         full, factors = (length, *shape), []
         following = itertools.count(1 + len(shared[0]))
@@ -113,13 +117,16 @@ class Lanes(NamedTuple):
             numbers = numbers._replace(offset_dims=(*numbers.offset_dims, rank))
             sizes = (*sizes, self.width)
             return bind(table.array, indices.array, dimension_numbers=numbers, slice_sizes=sizes)
-        if table.varies and _is_flat(p, table, numbers.offset_dims, numbers.collapsed_slice_dims):
-            return bind(table.array.ravel(), self._offsets(indices), indices_are_sorted=False)
+        if table.varies and self._is_flat(table, indices, numbers.collapsed_slice_dims):
+            # Whatever it was promised, XLA clips the index of a read.
+            offsets = self._offsets(table, indices, p["mode"] != lax.GatherScatterMode.FILL_OR_DROP)
+            return bind(table.array.ravel(), offsets, **_NO_PROMISES)
         if table.varies:
             numbers, sizes = _by_lane(numbers, "start_indices", table, indices), (*sizes, 1)
         places = jnp.swapaxes(indices.array, -1, -2)
-        promises = {"unique_indices": False, "indices_are_sorted": False}
-        return bind(table.array, places, dimension_numbers=numbers, slice_sizes=sizes, **promises)
+        return bind(
+            table.array, places, dimension_numbers=numbers, slice_sizes=sizes, **_NO_PROMISES
+        )
 
     def _scatter(self, p: dict, bind: Callable, table: Value, indices: Value, new: Value) -> list:
         numbers = p["dimension_numbers"]
@@ -129,17 +136,27 @@ class Lanes(NamedTuple):
             return bind(
                 self.spread(table), indices.array, self.spread(new), dimension_numbers=numbers
             )
-        if _is_flat(p, table, numbers.update_window_dims, numbers.inserted_window_dims):
-            flat = self.spread(table).ravel(), self._offsets(indices), self.spread(new)
-            return [bind(*flat, indices_are_sorted=False)[0].reshape(-1, self.width)]
+        if self._is_flat(table, indices, numbers.inserted_window_dims):
+            offsets = self._offsets(table, indices, p["mode"] == lax.GatherScatterMode.CLIP)
+            flat = self.spread(table).ravel(), offsets, self.spread(new)
+            return [bind(*flat, **_NO_PROMISES)[0].reshape(-1, self.width)]
         numbers = _by_lane(numbers, "scatter_indices", table, indices)
         places = jnp.swapaxes(self.spread(indices), -1, -2)
-        changes = {"dimension_numbers": numbers, "indices_are_sorted": False}
+        changes = {"dimension_numbers": numbers, **_NO_PROMISES}
         return bind(self.spread(table), places, self.spread(new), **changes)
 
-    def _offsets(self, indices: Value) -> Any:
-        """Each lane's places in a flattened table. One index is far quicker than a pair."""
-        places = indices.array[..., 0, :]
+    def _is_flat(self, table: Value, indices: Value, indexed_axes: tuple) -> bool:
+        """Whether single entries of a vector are meant, by a type that holds any lane's offset."""
+        fits = indices.array.dtype in (np.int32, np.int64) and table.array.size < 2**30 / self.width
+        return len(table.shape) == 1 and indexed_axes == (0,) and fits
+
+    def _offsets(self, table: Value, indices: Value, is_clipped: bool) -> Any:
+        """Each lane's places in a flattened table. One index is far quicker than a pair.
+
+        An index out of range goes to the nearest end, or just past it, and never to another lane.
+        """
+        beyond = 0 if is_clipped else 1
+        places = jnp.clip(indices.array[..., 0, :], -beyond, table.shape[0] - 1 + beyond)
         return (places * self.width + positions(places, -1))[..., None]
 
 
@@ -154,12 +171,6 @@ def _sum(x: Any, axis: int) -> Any:
     return (
         sums + total(lax.slice_in_dim(x, length - rest, length, axis=axis), axis) if rest else sums
     )
-
-
-def _is_flat(p: dict, table: Value, window: tuple, indexed: tuple) -> bool:
-    """Whether single entries of a vector are meant, by indices that are never clipped."""
-    is_clipped = p["mode"] == lax.GatherScatterMode.CLIP
-    return len(table.shape) == 1 and not window and indexed == (0,) and not is_clipped
 
 
 def _by_lane(numbers: Any, of_indices: str, table: Value, indices: Value) -> Any:

@@ -1,12 +1,17 @@
 """Which values of a traced program differ within a batch."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
-CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr"}  # and where each keeps its program
+from jaxmpp.core.workarounds.lanes.boundary import USER_CALL
+
 Flags = Sequence[bool]
+
+
+def is_our_call(equation: JaxprEqn) -> bool:
+    return equation.primitive.name == "jit" and equation.params["name"] != USER_CALL
 
 
 class Loop(NamedTuple):
@@ -17,7 +22,7 @@ class Loop(NamedTuple):
     carried: list[bool]
 
     @classmethod
-    def of(cls, equation: Any, flags: Flags) -> "Loop | None":
+    def of(cls, equation: JaxprEqn, flags: Flags) -> "Loop | None":
         """None if the lanes would stop at different times."""
         p, flags = equation.params, list(flags)
         if equation.primitive.name == "scan":
@@ -50,7 +55,7 @@ def varying_in_any(branches: Sequence, flags: Flags) -> list[bool]:
     return list(map(any, zip(*(varying_results(x, flags) for x in branches), strict=True)))
 
 
-def varying_results(closed: Any, flags: Flags) -> list[bool]:
+def varying_results(closed: ClosedJaxpr, flags: Flags) -> list[bool]:
     """Which results of a program vary, given which of its arguments do."""
     varying = {x for x, flag in zip(closed.jaxpr.invars, flags, strict=True) if flag}
 
@@ -62,8 +67,8 @@ def varying_results(closed: Any, flags: Flags) -> list[bool]:
         if not any(given) or name == "anywhere":
             continue
         results = [True] * len(equation.outvars)
-        if name in CALLS:
-            results = varying_results(equation.params[CALLS[name]], given)
+        if is_our_call(equation):
+            results = varying_results(equation.params["jaxpr"], given)
         elif name == "cond" and not given[0]:
             results = varying_in_any(equation.params["branches"], given[1:])
         elif name in ("scan", "while") and (loop := Loop.of(equation, given)):

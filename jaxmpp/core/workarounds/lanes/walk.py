@@ -7,13 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
+from jaxmpp.core.workarounds.lanes.boundary import suits_lanes
 from jaxmpp.core.workarounds.lanes.rules import Lanes, Value
 from jaxmpp.core.workarounds.lanes.variation import (
-    CALLS,
     Flags,
     Loop,
+    is_our_call,
     varying_in_any,
     varying_results,
 )
@@ -21,17 +22,20 @@ from jaxmpp.core.workarounds.lanes.variation import (
 _FEWEST_LANES = 8  # a narrower batch leaves most of a vector empty
 
 
-def map_in_lanes(function: Callable[[Any], Any], batch: Any) -> Any:
-    """As `jax.vmap(function)(batch)`."""
-    return in_lanes(lambda _, own: (None, function(own)))(None, batch)[1]
+def map_in_lanes(function: Callable[[Any], Any], batch: Any, reads: Any) -> Any:
+    """As `jax.vmap(function)(batch)`. `reads` is as for `in_lanes`."""
+    return in_lanes(lambda _, own: (None, function(own)), reads)(None, batch)[1]
 
 
-def in_lanes(function: Callable[[Any, Any], tuple[Any, Any]]) -> Callable:
-    """As `jax.vmap(function, (None, 0), (None, 0))`, for `(shared, own) -> (shared, own)`."""
+def in_lanes(function: Callable[[Any, Any], tuple[Any, Any]], reads: Any) -> Callable:
+    """As `jax.vmap(function, (None, 0), (None, 0))`, for `(shared, own) -> (shared, own)`.
+
+    `function` is ours, and `reads` are the pytrees through which it may reach a user's code.
+    """
 
     def mapped(shared: Any, batch: Any) -> tuple[Any, Any]:
         common, own = jax.tree.leaves(shared), jax.tree.leaves(batch)
-        if len(own[0]) < _FEWEST_LANES:
+        if len(own[0]) < _FEWEST_LANES or not suits_lanes(reads):
             return jax.vmap(function, (None, 0), (None, 0))(shared, batch)
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batch)
         program, results = jax.make_jaxpr(function, return_shape=True)(shared, one)
@@ -47,7 +51,7 @@ def in_lanes(function: Callable[[Any, Any], tuple[Any, Any]]) -> Callable:
     return mapped
 
 
-def _run(lanes: Lanes, closed: Any, arguments: Sequence[Value]) -> list[Value]:
+def _run(lanes: Lanes, closed: ClosedJaxpr, arguments: Sequence[Value]) -> list[Value]:
     program = closed.jaxpr
     known = dict(zip(program.invars, arguments, strict=True))
     known |= {x: Value(c, False) for x, c in zip(program.constvars, closed.consts, strict=True)}
@@ -56,11 +60,13 @@ def _run(lanes: Lanes, closed: Any, arguments: Sequence[Value]) -> list[Value]:
         return [Value(x.val, False) if isinstance(x, Literal) else known[x] for x in atoms]
 
     for equation in program.eqns:
-        known |= zip(equation.outvars, _apply(lanes, equation, read(equation.invars)), strict=True)
+        with equation.ctx.manager:
+            results = _apply(lanes, equation, read(equation.invars))
+        known |= zip(equation.outvars, results, strict=True)
     return read(program.outvars)
 
 
-def _apply(lanes: Lanes, equation: Any, xs: list[Value]) -> list[Value]:
+def _apply(lanes: Lanes, equation: JaxprEqn, xs: list[Value]) -> list[Value]:
     name, params = equation.primitive.name, equation.params
 
     def bind(*arrays: Any, **changes: Any) -> list:
@@ -69,8 +75,8 @@ def _apply(lanes: Lanes, equation: Any, xs: list[Value]) -> list[Value]:
         )
         return found if equation.primitive.multiple_results else [found]
 
-    if name in CALLS:
-        return _run(lanes, params[CALLS[name]], xs)
+    if is_our_call(equation):
+        return _run(lanes, params["jaxpr"], xs)
     if not any(x.varies for x in xs):
         return [Value(x, False) for x in bind(*(x.array for x in xs))]
     if name == "anywhere":
@@ -79,7 +85,7 @@ def _apply(lanes: Lanes, equation: Any, xs: list[Value]) -> list[Value]:
         return _scan(lanes, loop, params, xs) if name == "scan" else _while(lanes, loop, params, xs)
     if name == "cond" and not xs[0].varies:
         return _cond(lanes, params["branches"], xs)
-    shape = equation.outvars[0].aval.shape if equation.outvars else ()
+    shape = equation.outvars[0].aval.shape if equation.outvars else ()  # type: ignore[attr-defined]
     found = lanes.apply(name, params, bind, xs, shape)
     if found is None:
         axes = [-1 if x.varies else None for x in xs]
@@ -126,7 +132,7 @@ def _cond(lanes: Lanes, branches: Sequence, xs: list[Value]) -> list[Value]:
     given = [x.varies for x in xs[1:]]
     results = varying_in_any(branches, given)
 
-    def branch(program: Any, arrays: list) -> list:
+    def branch(program: ClosedJaxpr, arrays: list) -> list:
         return _carried(lanes, _run(lanes, program, _values(arrays, given)), results)
 
     functions = [functools.partial(branch, program) for program in branches]

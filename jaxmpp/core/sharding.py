@@ -1,0 +1,49 @@
+"""Calls on arrays that a user has spread over a mesh of devices."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+from jax.sharding import AbstractMesh, PartitionSpec
+
+Tree = TypeVar("Tree")
+
+
+def explicit_mesh(leaves: list) -> AbstractMesh | None:
+    """The mesh of these arrays, if their types say how they are sharded over it."""
+    meshes = (jax.typeof(x).sharding.mesh for x in leaves if isinstance(x, jax.Array))
+    current = jax.sharding.get_abstract_mesh()
+    return next((mesh for mesh in (current, *meshes) if mesh.explicit_axes), None)
+
+
+def auto_sharded(mesh: AbstractMesh, function: Callable, *arguments: Any) -> Any:
+    """The call, with the compiler left to shard its insides, as on a mesh of automatic axes."""
+    with jax.sharding.use_abstract_mesh(mesh):
+        return jax.sharding.auto_axes(function, out_sharding=PartitionSpec())(*arguments)
+
+
+def varying_as(tree: Tree, *others: Any) -> Tree:
+    """Inside `shard_map`, the arrays marked as differing between devices wherever the others do."""
+    if not (axes := _varying_axes(others)):
+        return tree
+
+    def marked(x: Any) -> Any:
+        lacking = tuple(sorted(axes - _varying_axes(x)))
+        return jax.lax.pcast(x, lacking, to="varying") if lacking else x
+
+    return jax.tree.map(marked, tree)
+
+
+def on_each_device(function: Callable, *arguments: Any) -> Any:
+    """The call, which must never be differentiated. Inside `shard_map`, JAX tracks which arrays
+    differ between devices, and refuses a loop that starts from a constant. This hides that."""
+    if not _varying_axes(arguments):
+        return function(*arguments)
+    whole = PartitionSpec()
+    unchecked = jax.shard_map(function, in_specs=whole, out_specs=whole, check_vma=False)
+    return varying_as(unchecked(*arguments), arguments)
+
+
+def _varying_axes(tree: Any) -> frozenset[str]:
+    tracers = (x for x in jax.tree.leaves(tree) if isinstance(x, jax.core.Tracer))
+    return frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in tracers))
