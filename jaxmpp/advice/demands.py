@@ -1,5 +1,6 @@
 """What it takes to persuade, as linear constraints on the host, in floats or in exact fractions."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ from jaxtyping import Bool, Float, Int, Shaped
 from jaxmpp.files.labelled import Model
 from jaxmpp.files.numerals import as_typed
 from jaxmpp.files.policies import Rule
+from jaxmpp.persuasion.obedience import less_margin
+from jaxmpp.persuasion.responses import is_dominated
 
 exactly = np.frompyfunc(as_typed, 1, 1)
 
@@ -28,21 +31,11 @@ class Demands(NamedTuple):
         return Demands(margin, self.lower * (1 - prior_error), upper)
 
 
-def rivals(
-    payoffs: Float[np.ndarray, "K W A"], available: Bool[np.ndarray, " A"]
-) -> Bool[np.ndarray, "K A"]:
-    """The actions that a type might take: those that no other beats at every outcome."""
-    beats = (payoffs[..., None] > payoffs[..., None, :]).all(1) & available[:, None]
-    return available & ~beats.any(1)
-
-
 class Obedience:
     """The constraints at one step and state: one for each type and rival action."""
 
     def __init__(self, model: Model, demands: Demands, step: int, state: int) -> None:
-        self._payoffs = model.receiver[:, step, state]
-        if model.foresight is not None:
-            self._payoffs = self._payoffs + model.foresight[:, step, state]
+        self._payoffs = model.incentives[:, step, state]
         self._margin, self._messages = float(demands.margin), model.messages
         self._ends = np.stack([demands.lower[step, state], demands.upper[step, state]])
         if (self._ends == model.prior[step, state]).all():
@@ -50,27 +43,29 @@ class Obedience:
         self._available = model.available[step, state]
         self.key = b"".join(x.tobytes() for x in (self._payoffs, self._ends, self._available))
 
+    @functools.cached_property
+    def _usable(self) -> Bool[np.ndarray, "K A"]:
+        """For each type, the available actions that no other beats at every outcome."""
+        offered = np.where(self._available, self._payoffs, -np.inf)
+        return self._available & ~np.asarray(is_dominated(offered))
+
     @property
     def sendable(self) -> Bool[np.ndarray, " M"]:
-        usable = rivals(self._payoffs, self._available)
-        return usable[np.arange(len(usable)), self._messages].all(1)
+        return self._usable[np.arange(len(self._usable)), self._messages].all(1)
 
     def terms(
         self, outcomes: Int[np.ndarray, " E"], told: Int[np.ndarray, " E"], exact: bool = False
     ) -> Shaped[np.ndarray, "E C"]:
-        """What each unit of probability on an outcome and message adds to that message's slacks.
-
-        As in the solvers, an outcome's best action counts as meeting the margin there.
-        """
+        """What each unit of probability on an outcome and message adds to that message's slacks."""
         number = exactly if exact else np.asarray
         payoffs, margin = number(self._payoffs[:, outcomes]), number(self._margin)
         lower, upper = number(self._ends[:, outcomes, None])
         own = self._messages[told].T[..., None]
         mine = np.take_along_axis(payoffs, own, 2)
-        is_rival = rivals(self._payoffs, self._available)[:, None]
+        is_rival = self._usable[:, None]
         is_best = ((mine >= payoffs) | ~is_rival).all(2, keepdims=True)
-        lead = mine - payoffs - margin
-        counts = is_rival & (own != np.arange(payoffs.shape[2])) & ~(is_best & (lead < 0))
+        lead = less_margin(mine - payoffs, is_best, margin)
+        counts = is_rival & (own != np.arange(payoffs.shape[2]))
         terms = counts * lead * np.where(lead > 0, lower, upper)
         return terms.transpose(1, 0, 2).reshape(len(outcomes), -1)
 

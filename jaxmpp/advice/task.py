@@ -11,7 +11,7 @@ from jaxmpp.advice.floor import above_floor
 from jaxmpp.advice.mixed_integer import Simplicity
 from jaxmpp.advice.rounding import Rounded, rounded
 from jaxmpp.advice.rules import sharing, simple_rule
-from jaxmpp.advice.valuation import Stage, best_rule, with_foresight
+from jaxmpp.advice.valuation import Stage, best_rule, far_sighted
 from jaxmpp.core import checks
 from jaxmpp.files.labelled import Model
 from jaxmpp.files.logs import checked_reward_range, read_log
@@ -120,7 +120,7 @@ def read_task(
     learned = () if logs is None else ("prior", *["sender"] * (not known_payoffs))
     model = read_model(table, transitions, reading, start, horizon, discount, learned)
     if logs is None:
-        model = with_foresight(model, receiver_discount) if receiver_discount else model
+        model = far_sighted(model, receiver_discount) if receiver_discount else model
         return Task(Stage(model), reading, margin, prior_error)
     reward_range = None if reward_range is None else checked_reward_range(reward_range)
     log, _ = read_log(logs, model, reading, reward_range, columns, skip_incomplete, known_payoffs)

@@ -18,7 +18,7 @@ from jaxmpp.files.policies import Rule
 from jaxmpp.model.signals import Signals
 from jaxmpp.model.tabular import TabularEnv
 from jaxmpp.persuasion.robust import Intervals
-from jaxmpp.planning.discounted import plan_discounted
+from jaxmpp.planning.discounted import plan_discounted, uninformed_values
 from jaxmpp.planning.evaluate import evaluate
 from jaxmpp.planning.optimal import plan
 from jaxmpp.solvers.methods import ExactLP, Knapsack, Pivoting
@@ -190,23 +190,9 @@ def silent(model: Model) -> Rule:
     return Rule([""], np.ones((*model.prior.shape, 1)), np.full((*model.exists.shape, 1), -1))
 
 
-def with_foresight(model: Model, receiver_discount: float) -> Model:
-    """A receiver who plans ahead but expects no more advice solves his own problem, blind."""
-    weights = model.prior[..., None]
-    blind = replace(
-        model,
-        axes=model.axes | {"outcome": [""]},
-        types=[""],
-        shares=np.ones(1),
-        receiver=np.zeros_like(model.sender[None, :, :, :1]),
-        prior=np.ones_like(model.prior[..., :1]),
-        transition=(weights[..., None] * model.transition).sum(2, keepdims=True),
-        discount=receiver_discount,
-    )
-    anything = Demands(0.0, blind.prior, blind.prior)
-    values = [
-        _planned(replace(blind, sender=(weights * own).sum(2, keepdims=True)), anything).value
-        for own in model.receiver
-    ]
+def far_sighted(model: Model, receiver_discount: float) -> Model:
+    """The model with receivers who plan ahead, but expect no more advice."""
+    with jax.enable_x64(True):
+        values = np.asarray(uninformed_values(_env(model), float(receiver_discount)))
     ahead = [receiver_discount * model.transition @ (value - value.min()) for value in values]
     return replace(model, foresight=np.stack(ahead))

@@ -1,5 +1,6 @@
 """A user's problem: float64 tables on the host, with the labels of their axes."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -42,7 +43,7 @@ class Model:
     discount: float | None
     foresight: Float[np.ndarray, "K H S W A"] | None = None
 
-    @property
+    @functools.cached_property
     def incentives(self) -> Float[np.ndarray, "K H S W A"]:
         """What the receiver maximises."""
         return self.receiver if self.foresight is None else self.receiver + self.foresight

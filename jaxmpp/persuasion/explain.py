@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxmpp.core import checks
@@ -50,19 +49,17 @@ class Regularity(NamedTuple):
     lead: Float[Array, "..."]
 
 
-def _her_way(joint: responses.Joint, receiver: Array, sender: Array) -> Int[Array, " M"]:
-    """His best action on each signal, with ties going her way."""
-    is_favourite = responses.favourite(joint, receiver)[:, None] == np.arange(sender.shape[1])
-    is_best = responses.acceptable(joint, receiver) | is_favourite
-    hers = -responses.losses(joint, sender)
-    return jnp.where(is_best, hers, -jnp.inf).argmax(1).astype(jnp.int32)
+def _best_response(joint: responses.Joint, receiver: Array, sender: Array) -> Int[Array, " M"]:
+    """The receiver's best action on each signal, with ties broken in the sender's favour."""
+    options = responses.best_responses(joint, receiver)
+    return responses.senders_choice(options, -responses.losses(joint, sender)).astype(jnp.int32)
 
 
 def value_at_belief(
     belief: Float[Array, " W"], receiver: Float[Array, "W A"], sender: Float[Array, "W A"]
 ) -> Float[Array, ""]:
     """The sender's payoff when the receiver acts on this belief, with ties going her way."""
-    return matmul(belief, sender)[_her_way(belief[:, None], receiver, sender)[0]]
+    return matmul(belief, sender)[_best_response(belief[:, None], receiver, sender)[0]]
 
 
 def explain(
@@ -106,9 +103,9 @@ def _explain(
             obeyed = responses.obeys(joint, his, his[:, told])
             response = jnp.where(obeyed, told, responses.favourite(joint, his))
         else:
-            obeyed, response = None, _her_way(joint, his, hers)
+            obeyed, response = None, _best_response(joint, his, hers)
         informed = jnp.take_along_axis(sender, best_actions(his, hers)[:, None], 1)[:, 0]
-        uninformed = sender[:, _her_way(prior[:, None], his, hers)[0]]
+        uninformed = sender[:, _best_response(prior[:, None], his, hers)[0]]
         values = [(joint * table[:, response]).sum() for table in (sender, receiver)]
         return (obeyed, response), (*values, matmul(prior, informed), matmul(prior, uninformed))
 

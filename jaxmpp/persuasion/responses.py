@@ -50,14 +50,23 @@ def favourite(joint: Joint, receiver: Payoffs) -> Int[Array, " M"]:
     return first_largest(-losses(joint, receiver), 1)
 
 
-def acceptable(joint: Joint, receiver: Payoffs) -> Bool[Array, "M A"]:
-    """Every action that he would take on each signal, if he were told to."""
+def best_responses(
+    joint: Joint, receiver: Payoffs, available: Bool[Array, " A"] | None = None
+) -> Bool[Array, "M A"]:
+    """Every action that the receiver would take on each signal if told to. There is always one."""
 
     def if_told(own: Float[Array, " W"]) -> Bool[Array, " M"]:
         terms = joint.T[:, None] * (own - receiver.T)
         return holds(terms.sum(2), jnp.abs(terms).sum(2)).all(1)
 
-    return jax.lax.map(if_told, receiver.T, batch_size=8).T
+    is_best = jax.lax.map(if_told, receiver.T, batch_size=8).T
+    is_best = is_best if available is None else is_best & available
+    return is_best | (favourite(joint, receiver)[:, None] == np.arange(receiver.shape[1]))
+
+
+def senders_choice(options: Bool[Array, "... A"], worth: Float[Array, "... A"]) -> Array:
+    """Break the receiver's tie between these options in favour of the one worth most to her."""
+    return jnp.where(options, worth, -jnp.inf).argmax(-1)
 
 
 def is_dominated(receiver: Any, is_possible: Any = np.True_) -> Bool[Array, "... A"]:

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from jaxmpp.core import checks
 from jaxmpp.core.compiling import jit
 from jaxmpp.core.numerics import inner, matmul
+from jaxmpp.model.interface import Env
 from jaxmpp.model.tabular import TabularEnv, require_tables
 from jaxmpp.model.tabular.belief import SplitQ
 from jaxmpp.persuasion.payoffs import ruled_out
@@ -47,7 +48,7 @@ def plan_discounted(
     return discounted_plan(env, discount, solver, *checked_safeguards(env, margin, robust))
 
 
-def require_repeating(env: Any, discount: ArrayLike) -> None:
+def require_repeating(env: Env, discount: ArrayLike) -> None:
     require_tables(env, "Discounting")
     if env.public.horizon != 1:
         raise ValueError("Discounting repeats one step for ever, so env must have H = 1.")
@@ -55,11 +56,13 @@ def require_repeating(env: Any, discount: ArrayLike) -> None:
 
 
 class Iteration(NamedTuple):
+    """The state of policy iteration."""
+
     number: Array
     joint: Joint
-    choice: Any
+    choice: Any  # whatever `improve` returned beside `joint`
     value: Discounted  # measured from `env.origin`
-    rise: Float[Array, " S"]  # of the last improvement, for one step
+    rise: Float[Array, " S"]  # what the last improvement gained in one step
     is_stable: Bool[Array, ""]
 
 
@@ -90,7 +93,11 @@ def policy_iteration(
 
 @jit
 def discounted_plan(
-    env: TabularEnv, discount: ArrayLike, solver: Solver, margin: Any = None, region: Any = None
+    env: TabularEnv,
+    discount: ArrayLike,
+    solver: Solver,
+    margin: ArrayLike | None = None,
+    region: Intervals | L1Ball | None = None,
 ) -> Plan:
     beliefs = env.beliefs(None, region, margin)
 
@@ -117,29 +124,44 @@ def discounted_plan(
 @jit
 def with_foresight(env: TabularEnv, receiver_discount: ArrayLike) -> TabularEnv:
     """Add to each type's payoff what he expects to earn afterwards, without signals."""
-    available, prior = env.public.available, env.priors[0, ..., None]
+    available = env.public.available
 
-    def far_sighted(payoffs: Float[Array, "1 S W A"], offset: Float[Array, "1 S W"]) -> Array:
-        is_allowed = jnp.ones_like(env.usable[0]) if available is None else available
-        his = replace(
-            env,
-            sender=payoffs,
-            sender_residue=jnp.broadcast_to(offset[..., None], payoffs.shape),
-            origin=jnp.zeros_like(env.origin),
-            usable=is_allowed[None],
-        )
-
-        def best_blind_action(q: SplitQ) -> tuple[Joint, None]:
-            means = jnp.where(is_allowed[0], (prior * q.gain).sum(1), -jnp.inf)
-            chosen = jax.nn.one_hot(means.argmax(1), means.shape[1], dtype=prior.dtype)
-            return prior * chosen[:, None], None
-
-        value = policy_iteration(his, receiver_discount, best_blind_action).value
-        blind = replace(his, sender_residue=jnp.zeros_like(payoffs))
-        gain = blind.q(jnp.int32(0), value.rest * receiver_discount).gain
+    def far_sighted(payoffs: Float[Array, "1 S W A"], value: Float[Array, " S"]) -> Array:
+        gain = _for_receiver(env, payoffs).q(jnp.int32(0), value * receiver_discount).gain
         return (gain if available is None else ruled_out(gain, available[0]))[None]
 
-    payoffs = jax.vmap(far_sighted)(each_type(env.receiver), env.receiver_offset)
+    values = uninformed_values(env, receiver_discount)
+    payoffs = jax.vmap(far_sighted)(each_type(env.receiver), values)
     usable = jnp.broadcast_to(True if available is None else available, env.usable.shape)
     public = replace(env.public, known_receiver=with_payoffs(env.receiver, payoffs))
     return replace(env, public=public, hidden_receiver=None, usable=usable)
+
+
+@jit
+def uninformed_values(env: TabularEnv, receiver_discount: ArrayLike) -> Float[Array, "K S"]:
+    """Each type's optimal value in each state if he gets no signals, up to a constant."""
+    prior = env.priors[0, ..., None]
+
+    def of_type(payoffs: Float[Array, "1 S W A"], offset: Float[Array, "1 S W"]) -> Array:
+        his = _for_receiver(env, payoffs, offset[..., None])
+
+        def best_action(q: SplitQ) -> tuple[Joint, None]:
+            means = jnp.where(his.usable[0, 0], (prior * q.gain).sum(1), -jnp.inf)
+            chosen = jax.nn.one_hot(means.argmax(1), means.shape[1], dtype=prior.dtype)
+            return prior * chosen[:, None], None
+
+        return policy_iteration(his, receiver_discount, best_action).value.rest
+
+    return jax.vmap(of_type)(each_type(env.receiver), env.receiver_offset)
+
+
+def _for_receiver(env: TabularEnv, payoffs: Array, offset: ArrayLike = 0) -> TabularEnv:
+    """The environment in which the planner earns a receiver's `payoffs + offset`."""
+    available = env.public.available
+    return replace(
+        env,
+        sender=payoffs,
+        sender_residue=jnp.zeros_like(payoffs) + offset,
+        origin=jnp.zeros_like(env.origin),
+        usable=jnp.ones_like(env.usable[:1]) if available is None else available[None],
+    )

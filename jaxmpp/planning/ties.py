@@ -1,4 +1,4 @@
-"""What a receiver does on a signal that is not a recommendation, when it is all one to him."""
+"""Which action a receiver takes when a signal leaves him indifferent between several."""
 
 from dataclasses import replace
 from typing import Any
@@ -20,7 +20,8 @@ from jaxmpp.planning.discounted import policy_iteration
 def with_ties_broken(env: Any, policy: Any, discount: ArrayLike | None = None) -> Any:
     """`Signals` with their `best` actions. Any other policy is returned as it is.
 
-    Among the actions that suit him, he takes the intended one, or else the one with the best `Q`.
+    Among his best responses, the receiver takes the intended action, or else the one with the
+    sender's highest `Q`.
     """
     if not isinstance(policy, Signals):
         return policy
@@ -28,10 +29,9 @@ def with_ties_broken(env: Any, policy: Any, discount: ArrayLike | None = None) -
     signals, actions = policy.scheme.shape[3], env.public.shape[3]
 
     def options(situation: Situation) -> Bool[Array, "M A"]:
-        suits = responses.acceptable(situation.joint, situation.receiver) & situation.available  # type: ignore[operator]
-        suits |= situation.taking(responses.favourite(situation.joint, situation.receiver)) > 0
-        follows = suits & (situation.taking(situation.intended) > 0)
-        return jnp.where(follows.any(1, keepdims=True), follows, suits)
+        is_best = responses.best_responses(situation.joint, situation.receiver, situation.available)
+        follows = is_best & (situation.taking(situation.intended) > 0)
+        return jnp.where(follows.any(1, keepdims=True), follows, is_best)
 
     def options_at(step: Array, state: Array) -> Bool[Array, "K M A"]:
         found = for_each_type(env, options, env.situation(policy, step, state, None))
@@ -41,7 +41,7 @@ def with_ties_broken(env: Any, policy: Any, discount: ArrayLike | None = None) -
         options: Bool[Array, "S K M A"], sent: Float[Array, "S W M"], q: SplitQ
     ) -> tuple[Float[Array, "S W A"], Int[Array, "S K M"]]:
         hers = jnp.einsum("swm,swa->sma", sent, q.gain, precision="highest")
-        best = jnp.where(options, hers[:, None], -jnp.inf).argmax(3)
+        best = responses.senders_choice(options, hers[:, None])
         taken = jax.nn.one_hot(best, actions, dtype=sent.dtype)
         return jnp.einsum("swm,k,skma->swa", sent, shares, taken, precision="highest"), best
 
