@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import jaxmpp as mp
-from jaxmpp.advice import wording
 from jaxmpp.advice.findings import findings
 from jaxmpp.advice.task import read_task
 from tests.tables import BADGE_SCHEME, BADGES, JUDGE, MARKET, MOVES, PAYOFFS
@@ -38,7 +37,7 @@ def test_nothing_is_certified_without_a_range():
     assert found.value is None
     assert found.to_dict()["value"] is None
     assert MARKET.value(found.policy) > 23.98
-    assert any("No bound is certified" in text for text, _ in wording.sections(found))
+    assert any("No bound is certified" in text for text, _ in found.sections())
     lower, upper = found.full_information_interval
     assert lower < 23.977 < upper
 
@@ -50,7 +49,7 @@ def coverage(logs, episodes, loss, **options):
         log = MARKET.log(episodes, seed, loss=loss)
         task = read_task(PAYOFFS, None, logs=log, horizon=4, **options)
         rule = task.best[0]
-        found = findings(task, rule, task.stage.play(rule), None)
+        found = findings(task, rule, task.evaluator.play(rule), None)
         truth = MARKET.value(rule.scheme)
         truths = {"interval": truth, "logged_interval": 20.393, "uplift_interval": truth - 20.393}
         holds = np.allclose([MARKET.answered(x) for x in rule.scheme], rule.scheme, atol=1e-6)

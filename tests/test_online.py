@@ -35,14 +35,14 @@ def test_a_learner_continues_exactly_after_its_table_is_sorted_anew(learner, tmp
     unbroken.recommend("trusted", "poor")
     unbroken.save(tmp_path / "learner.npz")
     restored = shop(SHOP[::-1], learner).restore(tmp_path / "learner.npz")
-    first = restored.policy()
+    first = restored.scheme
     for _, episode in LOG.query("episode > 98").groupby(LOG.episode // 100):
         for each in (unbroken, restored):
             each.record(episode)
         pd.testing.assert_frame_equal(unbroken.scheme, restored.scheme, check_exact=True)
         assert unbroken.recommend("doubted", "fair", 4) == restored.recommend("doubted", "fair", 4)
     assert restored.episodes == 500
-    assert not first.equals(restored.policy())
+    assert not first.equals(restored.scheme)
 
 
 def test_what_differs_from_a_saved_learner_is_named(tmp_path, caplog):
@@ -104,7 +104,7 @@ def test_the_judges_learner_of_format_1_opens():
     learner = mp.Online(JUDGE[::-1]).restore(STORED / "learner-1.npz")
     assert learner.episodes == 1000
     guilt, _ = op4.kl_interval(300, 1000, np.log(2 / 0.05 * 1000**0.5 * 2))
-    assert learner.policy().probability[1] == pytest.approx(guilt / (1 - guilt), abs=1e-4)
+    assert learner.scheme.probability[1] == pytest.approx(guilt / (1 - guilt), abs=1e-4)
     with pytest.raises(ValueError, match="the receiver's payoffs differ"):
         mp.Online(JUDGE.assign(receiver=[2, 0, 0, 1])).restore(STORED / "learner-1.npz")
 

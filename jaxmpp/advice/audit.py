@@ -1,6 +1,7 @@
 """`audit`: how receivers respond to today's policy, and how far it is from the best."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -9,9 +10,10 @@ import pandas as pd
 from jaxtyping import Bool
 
 from jaxmpp.advice import frames
-from jaxmpp.advice.demands import temptations
+from jaxmpp.advice.demands import possible_deviations
 from jaxmpp.advice.findings import Findings, findings
 from jaxmpp.advice.task import read_task
+from jaxmpp.advice.wording import Section, as_text, figure
 from jaxmpp.files.policies import read_policy
 from jaxmpp.files.sheet import Source
 
@@ -32,6 +34,21 @@ class Audit(Findings):
         more = {} if self.is_sturdy is None else {"sturdy": self.is_sturdy[..., None]}
         return frames.signal_frame(self.model, self.rule, self.play, **more)
 
+    def _own_sections(self) -> Iterator[Section]:
+        yield (
+            "What receivers do on each signal, and what they gain by deviating:",
+            as_text(self._rounded_signals()),
+        )
+        yield "What they then believe:", as_text(self.posteriors.query("probability > 0"))
+        rows = {
+            "The sender's value": self.estimate,
+            "The receivers' value": self.receiver_value,
+            "The sender's optimum": self.optimum,
+            "Distance to the optimum": self.shortfall,
+        }
+        lines = [f"{name + ':':24} {figure(x)}" for name, x in rows.items()]
+        yield "\n".join(["As estimated from the log:"] * bool(self.confidence) + lines), None
+
 
 def audit(
     table: Source, policy: Source, transitions: Source | None = None, **problem: Any
@@ -43,13 +60,13 @@ def audit(
     from `start` on. The optimum is that of the policies which meet any margin or error.
     """
     task = read_task(table, transitions, **problem)
-    model, stage = task.model, task.stage
+    model, evaluator = task.model, task.evaluator
     rule = read_policy(policy, model, task.reading)
-    play, is_sturdy, doubts = stage.play(rule), None, None
+    play, is_sturdy, deviations = evaluator.play(rule), None, None
     answered = rule._replace(intended=play.told)
-    if task.margin or task.prior_error or task.caution:
-        is_sturdy = ~np.asarray(temptations(model, task.demands, answered).any((3, 4)))
-    if task.caution:
-        doubts = temptations(model, task.caution.demands, answered)
-    optimum = stage.play(task.printed.rule).sender
-    return Audit(**findings(task, rule, play, optimum, doubts), is_sturdy=is_sturdy)
+    if task.margin or task.prior_error or task.plausible:
+        is_sturdy = ~np.asarray(possible_deviations(model, task.demands, answered).any((3, 4)))
+    if task.plausible:
+        deviations = possible_deviations(model, task.plausible.demands, answered)
+    optimum = evaluator.play(task.rounded_best.rule).sender
+    return Audit(**findings(task, rule, play, optimum, deviations), is_sturdy=is_sturdy)

@@ -1,4 +1,4 @@
-"""From a log, the least that a rule can earn, and the rule for which that is most.
+"""A lower confidence bound on a rule's value from a log, and the rule that maximises it.
 
 The priors, the mean rewards, the transitions and the start states that must be estimated share the
 failure probability equally. The bound holds for all rules at once, and so for one chosen by it.
@@ -11,36 +11,34 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxmpp.advice.demands import Demands
-from jaxmpp.advice.evidence import Box, Evidence, can_follow
 from jaxmpp.advice.floor import Search
-from jaxmpp.advice.valuation import Stage, best_rule
+from jaxmpp.advice.log_summary import Box, LogSummary, can_follow
+from jaxmpp.advice.valuation import Evaluator, best_rule
 from jaxmpp.files.labelled import Model
 from jaxmpp.files.policies import Rule
 
 Values = Float[np.ndarray, "H S"]
-_MOST_REPLIES, _MOST_PLANS = 50, 4
+_MOST_ITERATIONS, _MOST_PLANS = 50, 4
 
 
-class Caution:
-    """Every model that the log leaves plausible."""
+class ConfidenceSet:
+    """Every model that the log leaves plausible. It holds the true one with this confidence."""
 
-    def __init__(self, evidence: Evidence, confidence: float) -> None:
-        model, known = evidence.model, evidence.known
-        has_moves = model.exists.shape[1] > 1 and (
-            len(model.exists) > 1 or model.discount is not None
-        )
-        learns_moves = has_moves and not known.transitions
+    def __init__(self, summary: LogSummary, confidence: float) -> None:
+        self.summary, self.confidence = summary, confidence
+        model, known = summary.model, summary.known
+        learns_moves = model.has_moves and not known.transitions
         delta = (1 - confidence) / (
             1 + (not known.payoffs) + learns_moves + (not model.has_initial)
         )
-        self.model = replace(model, sender=evidence.least_rewards(delta))
-        self._stage = Stage(self.model)
-        self._priors, self._moves, self._starts = Box.around(evidence.outcomes, delta), None, None
+        self.model = replace(model, sender=summary.least_rewards(delta))
+        self._evaluator = Evaluator(self.model)
+        self._priors, self._moves, self._starts = Box.around(summary.outcomes, delta), None, None
         if learns_moves:
-            lower, upper = Box.around(evidence.moves, delta)
+            lower, upper = Box.around(summary.moves, delta)
             self._moves = Box(lower * can_follow(model), upper * can_follow(model))
         if not model.has_initial:
-            lower, upper = Box.around(evidence.starts, delta)
+            lower, upper = Box.around(summary.starts, delta)
             self._starts = Box(lower, upper * model.exists[0])
 
     @property
@@ -49,7 +47,7 @@ class Caution:
 
     @functools.cached_property
     def _first_guess(self) -> Values:
-        return self.least(best_rule(self.model, self.demands))[1]
+        return self.lower_bound(best_rule(self.model, self.demands))[1]
 
     def _with_worst_moves(self, value: Values) -> Model:
         if self._moves is None:
@@ -57,24 +55,23 @@ class Caution:
         ahead = self.model.next_values(value)[:, None, None, None]
         return replace(self.model, transition=self._moves.worst(ahead))
 
-    def least(self, rule: Rule) -> tuple[float, Values]:
+    def lower_bound(self, rule: Rule) -> tuple[float, Values]:
         """The bound from the start and from each state, for a rule that is always followed.
 
-        The least favourable model is found by policy iteration, with chance as the player.
+        Policy iteration finds the least favourable model, with nature as the minimising player.
         """
-        play = self._stage.play(rule)
+        play = self._evaluator.play(rule)
         taken, value = play.taken, play.value
-        for reply in range(_MOST_REPLIES):
+        for iteration in range(_MOST_ITERATIONS):
             model = self._with_worst_moves(value)
             by_outcome = (taken * model.q(value)).sum(3)
             model = model.with_prior(self._priors.worst(by_outcome))
             excess = max((value - (model.prior * by_outcome).sum(2))[model.exists].max(), 0)
-            if excess <= 1e-12 * abs(value).max() or reply == _MOST_REPLIES - 1:
+            if excess <= 1e-12 * abs(value).max() or iteration == _MOST_ITERATIONS - 1:
                 break
-            value = Stage(model).play(rule).value
-        steps = len(value) if model.discount is None else 1 / (1 - model.discount)
+            value = Evaluator(model).play(rule).value
         initial = model.initial if self._starts is None else self._starts.worst(value[0])
-        return float(value[0] @ initial - steps * excess), value
+        return float(value[0] @ initial - model.effective_horizon * excess), value
 
     def best(self, search: Search) -> tuple[Rule, bool]:
         """Plan against the moves that were worst for the last plan, while that raises the bound."""
@@ -83,7 +80,7 @@ class Caution:
         kept, bound, value = None, -np.inf, self._first_guess
         for _ in range(_MOST_PLANS):
             found = search(self._with_worst_moves(value))
-            new_bound, value = self.least(found[0])
+            new_bound, value = self.lower_bound(found[0])
             if kept and new_bound <= bound + 1e-9 * abs(bound):
                 break
             kept, bound = found, new_bound

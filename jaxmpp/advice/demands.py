@@ -69,7 +69,7 @@ class Obedience:
         terms = counts * lead * np.where(lead > 0, lower, upper)
         return terms.transpose(1, 0, 2).reshape(len(outcomes), -1)
 
-    def tempting(
+    def deviations(
         self, scheme: Float[np.ndarray, "W N"], intended: Int[np.ndarray, " N"]
     ) -> Bool[np.ndarray, "N K A"]:
         """On each signal, the rivals whose constraint fails in exact fractions."""
@@ -79,15 +79,17 @@ class Obedience:
         return (sums < 0).reshape(len(intended), len(self._payoffs), -1)
 
 
-def temptations(model: Model, demands: Demands, rule: Rule) -> Bool[np.ndarray, "H S N K A"]:
-    """The actions that the demands leave open in place of each signal's intended ones."""
+def possible_deviations(
+    model: Model, demands: Demands, rule: Rule
+) -> Bool[np.ndarray, "H S N K A"]:
+    """The actions that each signal's intended ones do not beat as the demands require."""
     known: dict[tuple, np.ndarray] = {}
     found = np.zeros((*rule.intended.shape, len(model.types), model.sender.shape[3]), bool)
     for at in map(tuple, np.argwhere(model.exists)):
         own = Obedience(model, demands, *at)
         key = (own.key, rule.scheme[at].tobytes(), rule.intended[at].tobytes())
         if key not in known:
-            known[key] = own.tempting(rule.scheme[at], rule.intended[at])
+            known[key] = own.deviations(rule.scheme[at], rule.intended[at])
         found[at] = known[key]
     return found
 

@@ -2,8 +2,9 @@
 
 import functools
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,15 @@ from jaxmpp.advice.mixed_integer import Simplicity
 from jaxmpp.advice.sensitivity import Sensitivity, sensitivity
 from jaxmpp.advice.task import read_task
 from jaxmpp.advice.valuation import revealing, silent
+from jaxmpp.advice.wording import Section, as_text, figure, figures, sensitivity_sections
 from jaxmpp.analysis.export import write_csv
 from jaxmpp.core import checks
 from jaxmpp.files.labelled import Policy
 from jaxmpp.files.sheet import Source
 from jaxmpp.model.tabular import TabularEnv
+
+if TYPE_CHECKING:  # slow to import
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,11 +35,11 @@ class Design(Findings):
         fractions: Where ties leave no such decimals, the exact probabilities.
         is_best: Whether it is sure that no rule within the limits that were set is better.
         full_information: The sender's value if she revealed everything.
-        no_information: Hers if she revealed nothing.
-        receiver_full_information: The receivers' if she revealed everything.
-        receiver_no_information: Theirs if she revealed nothing.
-        full_information_interval: From logs, around `full_information`.
-        no_information_interval: From logs, around `no_information`.
+        no_information: The sender's value if she revealed nothing.
+        receiver_full_information: The receivers' value if she revealed everything.
+        receiver_no_information: The receivers' value if she revealed nothing.
+        full_information_interval: From logs, a confidence interval around `full_information`.
+        no_information_interval: From logs, a confidence interval around `no_information`.
         sensitivity: What the policy earns if the table is slightly off, beside a sturdier one.
     """
 
@@ -66,7 +71,7 @@ class Design(Findings):
     @functools.cached_property
     def env(self) -> TabularEnv:
         """The table's environment, for `plan` and `sweep`."""
-        if self.task.evidence is not None:
+        if self.task.plausible:
             raise ValueError(
                 "Logs give estimates, not an environment. Use Online to go on learning."
             )
@@ -75,10 +80,54 @@ class Design(Findings):
     def to_csv(self, path: str | os.PathLike) -> None:
         write_csv(self.scheme, path, float_format=f"%.{self.decimals}f")
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         from jaxmpp.analysis.policy_plots import plot_policy  # slow to import
 
         return plot_policy(self.model.env(), self.policy, self.model.exists)
+
+    def _own_sections(self) -> Iterator[Section]:
+        scheme, task = self.scheme.query("probability > 0"), self.task
+        if "numerator" in scheme:
+            exact = (
+                scheme.pop("numerator").astype(str) + "/" + scheme.pop("denominator").astype(str)
+            )
+            scheme["probability"] = exact.str.removesuffix("/1")
+            yield (
+                "Ties leave no decimals that receivers are sure to follow, so these are exact.",
+                None,
+            )
+        verb = "Send each signal" if "signal" in scheme else "Recommend each action"
+        yield f"{verb} with this probability:", as_text(scheme, probability=f".{self.decimals}f")
+        signals = self._rounded_signals().drop(columns=["intended", "deviates", "gain"])
+        if "signal" not in scheme and "type" not in signals:
+            signals = signals.drop(columns="response")
+        yield (
+            "What each signal pools, the payoff that the receiver then expects, and its lead over "
+            "his next best action:",
+            as_text(signals, probability=".4g"),
+        )
+        if not self.confidence:
+            rows = {
+                "this policy": (self.estimate, self.receiver_value),
+                "full information": (self.full_information, self.receiver_full_information),
+                "no information": (self.no_information, self.receiver_no_information),
+            }
+            title = "The sender's and the receivers' expected payoffs:"
+            yield title, figures(rows, "with", "sender", "receivers")
+        if task.limits or task.receiver_floor is not None:
+            doubt = "A local search found this policy, so a better one may be within them. "
+            yield (
+                f"The limits cost {figure(self.shortfall)}: without them the best policy is worth "
+                f"{figure(self.optimum)}. {doubt * (not self.is_best)}".strip(),
+                None,
+            )
+        yield from sensitivity_sections(self.sensitivity)
+
+    def _estimates_by_name(self) -> dict[str, tuple[float | None, Interval | None]]:
+        return super()._estimates_by_name() | {
+            "full information": (self.full_information, self.full_information_interval),
+            "no information": (self.no_information, self.no_information_interval),
+        }
 
 
 def design(
@@ -130,9 +179,9 @@ def design(
     if receiver_floor is not None and len(free.model.types) > 1:
         raise ValueError("receiver_floor needs receivers of one type. Use a margin instead.")
     task = replace(free, limits=limits, receiver_floor=receiver_floor)
-    model, stage, (rule, decimals, fractions) = task.model, task.stage, task.printed
+    model, evaluator, (rule, decimals, fractions) = task.model, task.evaluator, task.rounded_best
     optimum = free.best_value if limits or receiver_floor is not None else None
-    play, full, none = (stage.play(x) for x in (rule, revealing(model), silent(model)))
+    play, full, none = (evaluator.play(x) for x in (rule, revealing(model), silent(model)))
     return Design(
         **findings(task, rule, play, optimum),
         decimals=decimals,

@@ -11,82 +11,82 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxmpp.advice.evidence import Evidence, Known, at
-from jaxmpp.advice.valuation import Play, Stage, silent
+from jaxmpp.advice.log_summary import Known, LogSummary, at
+from jaxmpp.advice.valuation import Evaluator, Play, silent
 from jaxmpp.files.policies import Rule
 
 
 class Estimate(NamedTuple):
-    """`blind` is how far the cells with no data could move it."""
+    """A value, each episode's influence on it, and the most bias that missing data can cause."""
 
     value: float
     influence: Float[np.ndarray, " episodes"]
-    blind: float
+    bias: float
 
     def less(self, other: "Estimate") -> "Estimate":
         difference = self.influence - other.influence
-        return Estimate(self.value - other.value, difference, self.blind + other.blind)
+        return Estimate(self.value - other.value, difference, self.bias + other.bias)
 
     def interval(self, confidence: float) -> tuple[float, float]:
         error = NormalDist().inv_cdf((1 + confidence) / 2) * np.linalg.norm(self.influence)
-        return float(self.value - error - self.blind), float(self.value + error + self.blind)
+        return float(self.value - error - self.bias), float(self.value + error + self.bias)
 
 
-def estimate(evidence: Evidence, play: Play) -> Estimate:
-    """`play` is a rule's on the estimated model."""
-    model, log, known = evidence.model, evidence.log, evidence.known
-    cell, by_row, blind = log.cell(model), np.zeros(len(log.step)), 0.0
+def estimate(summary: LogSummary, play: Play) -> Estimate:
+    """The estimate of a rule's value, given its `play` on the estimated model."""
+    model, log, known = summary.model, summary.log, summary.known
+    cell, by_row, bias = log.cell(model), np.zeros(len(log.step)), 0.0
 
     def add_frequencies(
         counts: np.ndarray, slope: np.ndarray, index: tuple, counted: np.ndarray | bool
     ) -> None:
         """`slope` is the value's derivative in each probability."""
-        nonlocal by_row, blind
+        nonlocal by_row, bias
         slope, samples = _pooled(slope, counts.shape), counts.sum(-1, keepdims=True)
         centred = slope - (counts * slope).sum(-1, keepdims=True) / samples.clip(1)
         by_row += counted * at(centred / samples.clip(1), index)
-        blind += np.ptp(slope, -1)[samples[..., 0] == 0].sum()
+        bias += np.ptp(slope, -1)[samples[..., 0] == 0].sum()
 
     by_outcome = (play.taken * model.q(play.value)).sum(3)
-    add_frequencies(evidence.outcomes, play.visits[..., None] * by_outcome, cell[:3], True)
+    add_frequencies(summary.outcomes, play.visits[..., None] * by_outcome, cell[:3], True)
     flow = (play.visits[..., None] * model.prior)[..., None] * play.taken
     if not known.transitions:
         slope = flow[..., None] * model.next_values(play.value)[:, None, None, None]
-        add_frequencies(evidence.moves, slope, (*cell, log.next_state), log.next_state >= 0)
+        add_frequencies(summary.moves, slope, (*cell, log.next_state), log.next_state >= 0)
     if not model.has_initial:
-        add_frequencies(evidence.starts, play.value[0], (log.state,), log.step == 0)
+        add_frequencies(summary.starts, play.value[0], (log.state,), log.step == 0)
     if not known.payoffs:
-        flow = _pooled(flow, evidence.visits.shape)
-        by_row += at(flow / evidence.visits.clip(1), cell) * (log.reward - at(evidence.means, cell))
-        blind += _reach(evidence) * flow[evidence.visits == 0].sum()
-    return Estimate(play.sender, np.bincount(log.episode, by_row), blind)
+        flow = _pooled(flow, summary.visits.shape)
+        by_row += at(flow / summary.visits.clip(1), cell) * (log.reward - at(summary.means, cell))
+        bias += _reward_bias(summary) * flow[summary.visits == 0].sum()
+    return Estimate(play.sender, np.bincount(log.episode, by_row), bias)
 
 
-def sway(
-    evidence: Evidence, rule: Rule, play: Play, doubts: Bool[np.ndarray, "H S N K A"]
+def bias_from_deviations(
+    summary: LogSummary, rule: Rule, play: Play, deviations: Bool[np.ndarray, "H S N K A"]
 ) -> float:
-    """How far the value could move if signals got the other responses that are in doubt."""
-    model = evidence.model
+    """How far the value could move if receivers made the deviations that are not ruled out."""
+    model = summary.model
     flow = (play.visits[..., None] * model.prior)[..., None] * rule.scheme
     worth = np.einsum("hswn,hswa->hsna", flow, model.q(play.value))[:, :, :, None]
     change = abs(worth - np.take_along_axis(worth, play.response.swapaxes(2, 3)[..., None], 4))
-    if not evidence.known.payoffs:
-        unseen = np.broadcast_to(evidence.visits == 0, model.sender.shape)
-        change += _reach(evidence) * np.einsum("hswn,hswa->hsna", flow, unseen)[:, :, :, None]
-    return float(((change * doubts).max(4) @ model.shares).sum())
+    if not summary.known.payoffs:
+        unseen = np.broadcast_to(summary.visits == 0, model.sender.shape)
+        change += _reward_bias(summary) * np.einsum("hswn,hswa->hsna", flow, unseen)[:, :, :, None]
+    return float(((change * deviations).max(4) @ model.shares).sum())
 
 
-def _reach(evidence: Evidence) -> float:
+def _reward_bias(summary: LogSummary) -> float:
     """How far a reward with no data may be from the mean reward that stands in for it."""
-    return max(abs(end - evidence.log.reward.mean()) for end in evidence.reward_range)
+    return max(abs(end - summary.log.reward.mean()) for end in summary.reward_range)
 
 
-def logged(evidence: Evidence) -> Estimate:
+def logged(summary: LogSummary) -> Estimate:
     """What the logged policy earned: the value of the chain of states and rewards that it made.
 
     For whole episodes from the same start, that is their mean total.
     """
-    model, log = evidence.model, evidence.log
+    model, log = summary.model, summary.log
     one = np.s_[:, :, :1, :1]
     chain = replace(
         model,
@@ -101,8 +101,8 @@ def logged(evidence: Evidence) -> Estimate:
         stationary=frozenset(),
     )
     rows = log._replace(outcome=0 * log.outcome, action=0 * log.action)
-    found = Evidence.of(rows, chain, Known(False, False, False, evidence.known.reward_range))
-    return estimate(found, Stage(found.model).play(silent(found.model)))
+    found = LogSummary.of(rows, chain, Known(False, False, False, summary.known.reward_range))
+    return estimate(found, Evaluator(found.model).play(silent(found.model)))
 
 
 def _pooled(table: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -10,8 +11,10 @@ import numpy as np
 import pandas as pd
 
 from jaxmpp.advice import estimating, frames
+from jaxmpp.advice.sensitivity import payoff_error
 from jaxmpp.advice.task import Task
 from jaxmpp.advice.valuation import Play
+from jaxmpp.advice.wording import Section, log_sections
 from jaxmpp.files.labelled import Model
 from jaxmpp.files.policies import Rule
 
@@ -25,14 +28,14 @@ class Findings:
     From logs, every figure but `value` is an estimate, and intervals are approximate.
 
     Attributes:
-        value: The sender's. From logs it is a certified lower bound, or None if there is none.
+        value: The sender's value. From logs, a certified lower bound, or None if there is none.
         estimate: From logs, the point estimate of her value. From a table, her value.
-        receiver_value: The receivers'.
-        optimum: Hers under the best policy, with no limit on its form and no floor.
+        receiver_value: The receivers' value.
+        optimum: The sender's value under the best policy, with no limits and no floor.
         notes: What was left out of the files, adjusted, or found to be at odds.
         confidence: From logs, the probability that the bound holds, and the intervals' level.
         reward_range: From logs, the bounds on a reward that were given.
-        interval: From logs, around `estimate`.
+        interval: From logs, a confidence interval around `estimate`.
         logged: From logs, what the logged policy earned.
         uplift: From logs, `estimate` less `logged`.
     """
@@ -77,12 +80,12 @@ class Findings:
     @functools.cached_property
     def estimates(self) -> pd.DataFrame | None:
         """From logs, each cell's visits, prior and mean reward, with NaN for no data."""
-        return self.task.evidence and frames.estimate_frame(self.task.evidence)
+        return self.task.plausible and frames.estimate_frame(self.task.plausible.summary)
 
     @functools.cached_property
     def transitions(self) -> pd.DataFrame | None:
         """From logs, the frequency of each move that was seen."""
-        return self.task.evidence and frames.move_frame(self.task.evidence)
+        return self.task.plausible and frames.move_frame(self.task.plausible.summary)
 
     def to_dict(self) -> dict[str, Any]:
         def plain(x: Any) -> Any:
@@ -98,19 +101,46 @@ class Findings:
         """Write it all on one HTML page, with a plot of the best value against the margin."""
         from jaxmpp.advice.page import write_page  # slow to import
 
-        write_page(self, path)
+        sections = [*((note, None) for note in self.notes), *self.sections()]
+        title = f"Policy {type(self).__name__.lower()}"
+        write_page(path, title, sections, self.task, (self.estimate, self.receiver_value))
+
+    def sections(self) -> list[Section]:
+        """The findings in paragraphs and short tables, for the terminal and for the page."""
+        sections = list(self._own_sections())
+        if self.task.plausible:
+            estimates = self._estimates_by_name()
+            sections += log_sections(
+                self.task.plausible, estimates, self.value, self.receiver_value
+            )
+        return sections
+
+    def _own_sections(self) -> Iterator[Section]:
+        raise NotImplementedError
+
+    def _estimates_by_name(self) -> dict[str, tuple[float | None, Interval | None]]:
+        return {
+            "this policy": (self.estimate, self.interval),
+            "the logged policy": (self.logged, self.logged_interval),
+            "the uplift": (self.uplift, self.uplift_interval),
+        }
+
+    def _rounded_signals(self) -> pd.DataFrame:
+        """`signals` without the tiny payoffs that rounding a policy leaves."""
+        places = 2 - int(np.log10(payoff_error(self.task.evaluator) or 1))
+        return self.signals.round({"expects": places, "lead": places})
 
 
 def interval(task: Task, play: Play) -> Interval | None:
-    if task.evidence is None or task.confidence is None:
+    if task.plausible is None:
         return None
-    return estimating.estimate(task.evidence, play).interval(task.confidence)
+    return estimating.estimate(task.plausible.summary, play).interval(task.plausible.confidence)
 
 
 def findings(
-    task: Task, rule: Rule, play: Play, optimum: float | None, doubts: np.ndarray | None = None
+    task: Task, rule: Rule, play: Play, optimum: float | None, deviations: np.ndarray | None = None
 ) -> dict[str, Any]:
-    """The fields of `Findings`. `doubts` are the other responses that the log leaves open."""
+    """The fields of `Findings`. `deviations` are the responses that the log cannot rule out."""
     found = {
         "task": task,
         "rule": rule,
@@ -121,22 +151,23 @@ def findings(
         "optimum": play.sender if optimum is None else max(optimum, play.sender),
         "notes": tuple(task.reading.notes),
     }
-    if not (task.evidence and task.caution and task.confidence):
+    if task.plausible is None:
         return found
-    known, ours = task.evidence.known, estimating.estimate(task.evidence, play)
-    logged = estimating.logged(task.evidence)
+    summary, confidence = task.plausible.summary, task.plausible.confidence
+    known, ours = summary.known, estimating.estimate(summary, play)
+    logged = estimating.logged(summary)
     is_bounded = known.payoffs or known.reward_range is not None
-    if doubts is not None and doubts.any():
-        sway = estimating.sway(task.evidence, rule, play, doubts)
-        ours, is_bounded = ours._replace(blind=ours.blind + sway), False
+    if deviations is not None and deviations.any():
+        bias = estimating.bias_from_deviations(summary, rule, play, deviations)
+        ours, is_bounded = ours._replace(bias=ours.bias + bias), False
     as_answered = rule._replace(intended=play.told)
     return found | {
-        "value": task.caution.least(as_answered)[0] if is_bounded else None,
-        "confidence": task.confidence,
+        "value": task.plausible.lower_bound(as_answered)[0] if is_bounded else None,
+        "confidence": confidence,
         "reward_range": known.reward_range,
-        "interval": ours.interval(task.confidence),
+        "interval": ours.interval(confidence),
         "logged": logged.value,
-        "logged_interval": logged.interval(task.confidence),
+        "logged_interval": logged.interval(confidence),
         "uplift": ours.value - logged.value,
-        "uplift_interval": ours.less(logged).interval(task.confidence),
+        "uplift_interval": ours.less(logged).interval(confidence),
     }

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxmpp.advice.demands import NoPolicyError
-from jaxmpp.advice.valuation import Stage
+from jaxmpp.advice.valuation import Evaluator
 from jaxmpp.files.labelled import Model
 from jaxmpp.files.policies import Rule
 
@@ -19,14 +19,14 @@ _MOST_ROUNDS = 40
 
 
 def above_floor(
-    search: Search, model: Model, stage: Stage, floor: float, may_mix: bool
+    search: Search, model: Model, evaluator: Evaluator, floor: float, may_mix: bool
 ) -> tuple[Rule, bool]:
-    """`model` is what is planned for, and `stage` where both sides' values are measured."""
+    """`model` is what is planned for, and `evaluator` where both sides' values are measured."""
     low_rule, is_exact = search(model)
-    if (low := stage.play(low_rule)).receiver >= floor:
+    if (low := evaluator.play(low_rule)).receiver >= floor:
         return low_rule, is_exact
     high_rule, _ = search(replace(model, sender=model.receiver[0]))
-    if (high := stage.play(high_rule)).receiver < floor - 1e-9 * abs(floor):
+    if (high := evaluator.play(high_rule)).receiver < floor - 1e-9 * abs(floor):
         raise NoPolicyError(
             f"receiver_floor is {floor:g}, but the most that was found for receivers is "
             f"{high.receiver:.6g}. Lower it."
@@ -38,7 +38,7 @@ def above_floor(
         # A rate of exactly zero would leave the sender's ties to chance.
         rate = max(rate, 1e-9 * abs(low.sender) / (high.receiver - low.receiver))
         rule, _ = search(replace(model, sender=model.sender + rate * model.receiver[0]))
-        new = stage.play(rule)
+        new = evaluator.play(rule)
         gain = new.sender - low.sender + rate * (new.receiver - low.receiver)
         if gain <= 1e-8 * abs(low.sender - high.sender):
             break

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmpp.advice.evidence import Evidence
+from jaxmpp.advice.log_summary import LogSummary
 from jaxmpp.advice.valuation import Play
 from jaxmpp.files.cells import long_form
 from jaxmpp.files.labelled import Model
@@ -67,6 +67,8 @@ def signal_frame(model: Model, rule: Rule, play: Play, **more: np.ndarray) -> pd
 
 
 def _pools(model: Model, rule: Rule) -> np.ndarray:
+    """For each signal, a description of the outcomes that send it."""
+
     @functools.cache
     def described(column: bytes) -> str:
         shares = np.frombuffer(column)
@@ -94,24 +96,24 @@ def posterior_frame(model: Model, rule: Rule) -> pd.DataFrame:
     )
 
 
-def estimate_frame(evidence: Evidence) -> pd.DataFrame:
-    """Counts that are pooled over the steps are repeated at each."""
-    model, has_prior = evidence.model, evidence.outcomes.any(2, keepdims=True)
+def estimate_frame(summary: LogSummary) -> pd.DataFrame:
+    """Each cell's visits, prior and mean reward. Pooled counts are repeated at each step."""
+    model, has_prior = summary.model, summary.outcomes.any(2, keepdims=True)
     return long_form(
         model.axes,
         model.cells,
-        visits=evidence.visits.astype(int),
+        visits=summary.visits.astype(int),
         prior=np.where(has_prior, model.prior, np.nan)[..., None],
-        reward=np.where(evidence.visits > 0, evidence.means, np.nan),
+        reward=np.where(summary.visits > 0, summary.means, np.nan),
     )
 
 
-def move_frame(evidence: Evidence) -> pd.DataFrame | None:
-    model = evidence.model
-    steps = len(model.exists) - (model.discount is None)
-    if not steps or model.exists.shape[1] == 1:
+def move_frame(summary: LogSummary) -> pd.DataFrame | None:
+    model = summary.model
+    if not model.has_moves:
         return None
-    moves = np.broadcast_to(evidence.moves, model.transition.shape)[:steps]
+    steps = len(model.exists) - (model.discount is None)
+    moves = np.broadcast_to(summary.moves, model.transition.shape)[:steps]
     frequencies = moves / moves.sum(4, keepdims=True).clip(1)
     return long_form(
         model.axes | {"next_state": model.axes["state"]}, moves > 0, probability=frequencies

@@ -15,7 +15,7 @@ from jaxmpp.advice.demands import NoPolicyError, Obedience
 from jaxmpp.core import checks
 
 _MOST_VARIABLES, _MOST_NODES = 50_000, 500
-_AFFORDABLE, _BELIEFS = 6000, 2000
+_SEARCH_VARIABLES, _RANDOM_POOLS = 6000, 2000
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Simplicity:
         return any(vars(self).values())
 
 
-class Found(NamedTuple):
+class SimpleScheme(NamedTuple):
     scheme: Float[np.ndarray, "W N"]
     intended: Int[np.ndarray, "P N"]
     is_best: bool
@@ -47,7 +47,8 @@ class Found(NamedTuple):
 class _Pieces(NamedTuple):
     """The variables of the candidates that share one meaning. Each is a share of a run of outcomes.
 
-    A candidate's first is its switch, which says whether it is sent, and bounds its others.
+    A candidate's first variable is a switch: it says whether the signal is sent, and bounds the
+    candidate's other variables.
     """
 
     covers: Bool[np.ndarray, "V W"]
@@ -57,27 +58,29 @@ class _Pieces(NamedTuple):
 
 def best_scheme(
     problems: list[Obedience], gains: Float[np.ndarray, "P W M"], limits: Simplicity
-) -> Found:
+) -> SimpleScheme:
     """`gains` is what the sender earns for each unit of probability on an outcome and message."""
     _, outcomes, messages = gains.shape
     sendable = [np.flatnonzero(own.sendable) for own in problems]
     pieces = _pieces(outcomes, messages, limits)
     cells = np.indices((outcomes, messages)).reshape(2, -1)
     terms = np.stack([own.terms(*cells).reshape(outcomes, messages, -1) for own in problems])
-    room = max(_AFFORDABLE // len(pieces.owner), messages, outcomes * (len(problems) > 1))
+    room = max(_SEARCH_VARIABLES // len(pieces.owner), messages, outcomes * (len(problems) > 1))
     meanings = np.array(list(itertools.islice(itertools.product(*sendable), room + 1)))
     if not (has_all := len(meanings) <= room):
         meanings = _likely_meanings(terms, gains, [own.sendable for own in problems])[:room]
     each = np.arange(len(problems))
     terms = terms[each, :, meanings].transpose(0, 2, 1, 3).reshape(len(meanings), outcomes, -1)
-    for caution in (0, 1e-5):  # HiGHS's tolerance may let a near miss through
+    for tightening in (0, 1e-5):  # HiGHS's tolerance may let a near miss through
         scheme, chosen, is_best = _solved(
-            terms - caution * abs(terms), gains[each, :, meanings].sum(1), pieces, limits
+            terms - tightening * abs(terms), gains[each, :, meanings].sum(1), pieces, limits
         )
         pairs = zip(problems, meanings[chosen].T, strict=True)
-        if not limits.deterministic or not any(x.tempting(scheme, told).any() for x, told in pairs):
+        if not limits.deterministic or not any(
+            x.deviations(scheme, told).any() for x, told in pairs
+        ):
             break
-    return Found(scheme, meanings[chosen].T, is_best and has_all)
+    return SimpleScheme(scheme, meanings[chosen].T, is_best and has_all)
 
 
 def _pieces(outcomes: int, messages: int, limits: Simplicity) -> _Pieces:
@@ -110,9 +113,9 @@ def _pieces(outcomes: int, messages: int, limits: Simplicity) -> _Pieces:
 def _likely_meanings(
     terms: Float[np.ndarray, "P W M C"], gains: Float[np.ndarray, "P W M"], sendable: list
 ) -> Int[np.ndarray, "J P"]:
-    """Where there are too many: those of single outcomes, of silence, and then of random pools."""
+    """A sample of the meanings: those of single outcomes, of silence, and of random pools."""
     outcomes, random = gains.shape[1], np.random.default_rng(0)
-    pools = random.random((_BELIEFS, outcomes)) < random.random((_BELIEFS, 1))
+    pools = random.random((_RANDOM_POOLS, outcomes)) < random.random((_RANDOM_POOLS, 1))
     pools = np.vstack([np.eye(outcomes), np.ones(outcomes), pools * random.random(pools.shape)])
     choices = []
     for own, gain, can in zip(terms, gains, sendable, strict=True):
@@ -133,7 +136,7 @@ def _solved(
     from scipy.optimize import Bounds, LinearConstraint, milp
 
     is_switch = np.diff(pieces.owner, prepend=-1) > 0
-    effects, most = _evened(terms, pieces, is_switch | limits.deterministic)
+    effects, most = _rescaled(terms, pieces, is_switch | limits.deterministic)
     losses, is_open = _losses(gains) @ pieces.covers.T * most, most > 0
     if limits.deterministic and limits.monotone:  # a span needs only its best meaning
         is_open &= np.arange(len(losses))[:, None] == np.where(is_open, losses, np.inf).argmin(0)
@@ -179,13 +182,13 @@ def _solved(
     return (scheme / scheme.sum(0)).T, meaning[is_switch][used], found.status == 0
 
 
-def _evened(
+def _rescaled(
     terms: Float[np.ndarray, "J W C"], pieces: _Pieces, is_whole: Bool[np.ndarray, " V"]
 ) -> tuple[Float[np.ndarray, "J V C"], Float[np.ndarray, "J V"]]:
     """Constraints that suit HiGHS's absolute tolerances, and the most that each share can be.
 
-    Shares are measured against that most. A piece that dwarfs all that it must make up for counts
-    for less.
+    Each share is rescaled by its upper bound. A positive coefficient is capped where it far
+    exceeds the sum of the negative ones that it must offset.
     """
     owner, starts = pieces.owner, np.unique(pieces.owner, return_index=True)[1]
     effects = pieces.covers @ terms
@@ -204,7 +207,7 @@ def _evened(
 
 
 def _losses(gains: Float[np.ndarray, "J W"]) -> Float[np.ndarray, "J W"]:
-    """Against each outcome's median, in units that one huge payoff does not inflate."""
+    """Losses against each outcome's median gain, in units that no one huge payoff inflates."""
     losses = np.quantile(gains, 0.5, 0, method="higher") - gains
     sizes = abs(losses[losses != 0])
     unit = np.quantile(sizes, 0.25, method="lower") if sizes.size else 1

@@ -11,13 +11,13 @@ from typing import Any, Self
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, UInt64
+from jaxtyping import Array, Bool, UInt64
 
 from jaxmpp.advice import frames, saving
 from jaxmpp.core import checks
 from jaxmpp.core.compiling import jit
 from jaxmpp.files.cells import CELL
-from jaxmpp.files.labelled import Model
+from jaxmpp.files.labelled import Model, Policy
 from jaxmpp.files.logs import Log, checked_reward_range, read_log
 from jaxmpp.files.model import read_model
 from jaxmpp.files.policies import Rule
@@ -25,18 +25,19 @@ from jaxmpp.files.sheet import Reading, Source, listed, tidy
 from jaxmpp.learners.interface import Learner, require_learner
 from jaxmpp.learners.op4 import OP4
 from jaxmpp.model.episode import Trajectory
+from jaxmpp.model.tabular import TabularView
 
 _BATCH = 256  # keeps each float32 sum short, and any number of episodes to one compilation
 
 
 @functools.partial(jit, is_looped=True)
-def _planned(learner: Any, view: Any, state: Any, key: Any) -> tuple[Any, Any]:
+def _planned(learner: Learner, view: TabularView, state: Any, key: Array) -> tuple[Any, Array]:
     state, plan = learner.plan(view, state, key, None)
     return state, plan.policy
 
 
 @functools.partial(jit, is_looped=True)
-def _updated(learner: Any, view: Any, state: Any, batch: Trajectory) -> Any:
+def _updated(learner: Learner, view: TabularView, state: Any, batch: Trajectory) -> Any:
     return learner.update(view, state, batch)
 
 
@@ -54,6 +55,7 @@ class Online:
     """
 
     _memory: saving.Memory
+    _cached_plan: tuple[Any, Policy] | None
 
     def __init__(
         self,
@@ -89,11 +91,7 @@ class Online:
         model = self._setting.model
         return frames.scheme_frame(model, Rule.recommending(model, self._plan()[1]))
 
-    def policy(self) -> pd.DataFrame:
-        """The same as `scheme`."""
-        return self.scheme
-
-    def recommend(self, state: Any, outcome: Any, step: int | None = None) -> str:
+    def recommend(self, state: object, outcome: object, step: int | None = None) -> str:
         """Draw from the policy, by default at the first step. With no states, `state` is None."""
         model, memory = self._setting.model, self._memory
         given = dict(zip(CELL, (step, state, outcome), strict=False))
@@ -113,7 +111,7 @@ class Online:
         rows, names = read_log(log, model, reading, ends, self._columns, self._skips)
         fresh, has_begun = {}, np.zeros(len(rows.step), bool)
         if names is not None:
-            keys, contents = _marks(model, rows, names)
+            keys, contents = _row_hashes(model, rows, names)
             is_old = self._is_recorded(keys, contents, rows, names)
             if is_old.any():
                 old = rows.row[is_old].tolist()
@@ -145,19 +143,20 @@ class Online:
         self._continue(memory)
         return self
 
-    def _continue(self, memory: saving.Memory, view: Any = None) -> None:
+    def _continue(self, memory: saving.Memory, view: TabularView | None = None) -> None:
         """The state is always built from what would be saved, so that saving changes nothing."""
         self._view = view or self._setting.view()
         self._state = saving.state_from(self.learner, self._view, memory.arrays)
-        self._memory, self._planned = memory, ()
+        self._memory, self._cached_plan = memory, None
 
-    def _plan(self) -> tuple:
-        if not self._planned:
+    def _plan(self) -> tuple[Any, Policy]:
+        """The learner's state after planning and its policy, kept until more is recorded."""
+        if self._cached_plan is None:
             key = jax.random.fold_in(jax.random.key(self._setting.seed), self.episodes)
-            state, policy = _planned(self.learner, self._view, self._state, key)
-            policy = np.asarray(policy, float)
-            self._planned = state, policy / policy.sum(-1, keepdims=True)  # type: ignore[assignment]
-        return self._planned
+            state, planned = _planned(self.learner, self._view, self._state, key)
+            policy = np.asarray(planned, float)
+            self._cached_plan = state, policy / policy.sum(-1, keepdims=True)
+        return self._cached_plan
 
     def _is_recorded(
         self, keys: np.ndarray, contents: np.ndarray, rows: Log, names: list[str]
@@ -183,7 +182,7 @@ def _checked_learner(learner: Any, margin: float | None) -> Learner:
     return learner if margin is None else dataclasses.replace(learner, margin=margin)
 
 
-def _place(model: Model, axis: str, label: Any) -> int:
+def _place(model: Model, axis: str, label: object) -> int:
     names = model.axes[axis]
     if label is None and (axis == "step" or len(names) == 1):
         return 0
@@ -196,16 +195,18 @@ def _place(model: Model, axis: str, label: Any) -> int:
         raise ValueError(f"{axis} {label!r} is unknown. It must be {choices}.") from None
 
 
-def _marks(model: Model, log: Log, names: list[str]) -> tuple[UInt64[np.ndarray, " rows"], ...]:
-    """Hashes of each row's episode and step, and of what happened in it. They go by label."""
+def _row_hashes(
+    model: Model, log: Log, names: list[str]
+) -> tuple[UInt64[np.ndarray, " rows"], ...]:
+    """Hashes of each row's episode and step, and of its contents, by label and not by position."""
 
     def hashed(texts: Sequence[str]) -> np.ndarray:
         digests = (hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
         return np.frombuffer(b"".join(digests), "<u8")
 
     contents = (log.reward + 0.0).view(np.uint64).copy()
-    for axis in CELL[1:]:
-        contents += hashed([f"{axis} {x.casefold()}" for x in model.axes[axis]])[getattr(log, axis)]
+    for axis, places in zip(CELL[1:], (log.state, log.outcome, log.action), strict=True):
+        contents += hashed([f"{axis} {x.casefold()}" for x in model.axes[axis]])[places]
     return hashed(names)[log.episode] + log.step.astype(np.uint64), contents
 
 
@@ -213,7 +214,7 @@ def _batches(log: Log, horizon: int) -> list[Trajectory]:
     episode = np.unique(log.episode, return_inverse=True)[1]
     count = -(-(episode.max() + 1) // _BATCH)
 
-    def placed(values: Any, dtype: type) -> np.ndarray:
+    def placed(values: np.ndarray | bool, dtype: type) -> np.ndarray:
         table = np.zeros((count * _BATCH, horizon), dtype)
         table[episode, log.step] = values
         return table.reshape(count, _BATCH, horizon)

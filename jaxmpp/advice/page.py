@@ -9,12 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxmpp.advice.demands import NoPolicyError
-from jaxmpp.advice.findings import Findings
 from jaxmpp.advice.sensitivity import payoff_error
-from jaxmpp.advice.wording import sections
+from jaxmpp.advice.task import Task
+from jaxmpp.advice.wording import Section
 from jaxmpp.analysis.figures import panels
 from jaxmpp.core.disk import atomic
 
+Values = tuple[float, float]  # the sender's and the receivers'
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -30,15 +31,18 @@ img {{ max-width: 100% }}
 <h1>{title}</h1>"""
 
 
-def write_page(found: Findings, path: str | os.PathLike) -> None:
-    parts = [_HEAD.format(title=f"Policy {type(found).__name__.lower()}")]
-    for text, table in [*((note, None) for note in found.notes), *sections(found)]:
+def write_page(
+    path: str | os.PathLike, title: str, sections: list[Section], task: Task, values: Values
+) -> None:
+    """`values` are those of the policy in question, which the plot compares with the best."""
+    parts = [_HEAD.format(title=title)]
+    for text, table in sections:
         parts.append(f"<p>{html.escape(text)}</p>")
         if table is not None:
             rows = [_row("th", table.columns), *(_row("td", row) for row in table.to_numpy())]
             parts += ["<table>", *rows, "</table>"]
     caption = "The best policy's value against the margin"
-    image = base64.b64encode(_margin_plot(found)).decode()
+    image = base64.b64encode(_margin_plot(task, values)).decode()
     parts.append(f'<p>{caption}:</p><img alt="{caption}" src="data:image/png;base64,{image}">')
     with atomic(Path(path)) as file:
         file.write("\n".join([*parts, "</html>\n"]).encode())
@@ -48,23 +52,22 @@ def _row(tag: str, cells: list[str]) -> str:
     return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
 
-def value_by_margin(found: Findings) -> dict[float, tuple[float, float]]:
+def value_by_margin(task: Task) -> dict[float, Values]:
     """Both sides' values under the best policy, at each margin that some policy can meet."""
-    task, unit, curve = found.task, payoff_error(found.task.stage), {}
+    unit, curve = payoff_error(task.evaluator), {}
     for margin in sorted({task.margin, *(unit * x for x in (0, 2, 5, 10, 20, 35, 50))}):
         with contextlib.suppress(NoPolicyError):
-            curve[margin] = task.stage.play(replace(task, margin=margin).best[0])[:2]
+            curve[margin] = task.evaluator.play(replace(task, margin=margin).best[0])[:2]
     return curve
 
 
-def _margin_plot(found: Findings) -> bytes:
-    curve = value_by_margin(found)
+def _margin_plot(task: Task, values: Values) -> bytes:
+    curve = value_by_margin(task)
     figure, (grid,) = panels(1, 2, (4.2, 3.2))
-    ours = {"sender's value": found.estimate, "receivers' value": found.receiver_value}
-    for side, (axes, (name, value)) in enumerate(zip(grid, ours.items(), strict=True)):
+    for side, (axes, name) in enumerate(zip(grid, ("sender's", "receivers'"), strict=True)):
         axes.plot(list(curve), [pair[side] for pair in curve.values()], ".-", label="best policy")
-        axes.axhline(value, color="C1", linestyle="--", label="this policy")
-        axes.set(xlabel="margin, in the receiver's units", ylabel=name)
+        axes.axhline(values[side], color="C1", linestyle="--", label="this policy")
+        axes.set(xlabel="margin, in the receiver's units", ylabel=f"{name} value")
     grid[0].legend(frameon=False)
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png")

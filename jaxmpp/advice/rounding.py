@@ -1,4 +1,4 @@
-"""Rounding a policy for print. To the nearest, 3/7 is 0.43, which is disobeyed.
+"""Rounding a policy for print, so that it stays persuasive. 3/7 is obeyed where 0.43 is not.
 
 Each scheme moves to nearby decimals that are persuasive in exact fractions of the table as it was
 typed, and that use no action which the exact scheme does not use at that outcome. Where ties leave
@@ -68,7 +68,9 @@ def _rounded_scheme(
 
     def attempts() -> Iterator[tuple[_Support, Exact | None, int | None]]:
         used = _Support(scheme, scheme > 0, members)
-        used = _Support(scheme, used.without_dust(abs(gain) * scheme > allowed_loss / 10), members)
+        used = _Support(
+            scheme, used.without_negligible(abs(gain) * scheme > allowed_loss / 10), members
+        )
         yield from ((used, x, decimals) for decimals in DECIMALS for x in used.near(decimals))
         yield used, used.vertex(), None
         # A constraint is missed by less than the solver can see, so the exact scheme reveals more.
@@ -115,8 +117,8 @@ class _Support:
     def is_persuasive(self, chances: Exact) -> bool:
         return bool((chances >= 0).all() and (self.sums(self.terms, chances) >= 0).all())
 
-    def without_dust(self, is_valuable: Bool[np.ndarray, "W N"]) -> Bool[np.ndarray, "W N"]:
-        """A solver leaves specks of probability. One that carries no weight is not a choice."""
+    def without_negligible(self, is_valuable: Bool[np.ndarray, "W N"]) -> Bool[np.ndarray, "W N"]:
+        """The mask without a solver's tiny probabilities, unless they add value or obedience."""
         is_large = self.chances > 1e-8
         scale = self.sums(self.sizes, self.chances * is_large)[self.signals]
         helps = (self.terms > 0) & (self.sizes * self.chances[:, None] > 1e-7 * scale) & (scale > 0)
@@ -146,7 +148,7 @@ class _Support:
         return units
 
     def _matrices(self, chosen: Bool[np.ndarray, "N C"]) -> tuple[np.ndarray, np.ndarray]:
-        """Over the free entries: the chosen constraints, and the sum for each outcome."""
+        """The matrices, over the free entries, of the chosen constraints and each outcome's sum."""
         signal, column = np.nonzero(chosen)
         terms = self.terms[self.is_free][:, column].T
         outcomes = self.outcomes[self.is_free]

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Int
 
-from jaxmpp.advice.demands import Demands, NoPolicyError, Obedience, temptations
-from jaxmpp.advice.mixed_integer import Found, Simplicity, best_scheme
+from jaxmpp.advice.demands import Demands, NoPolicyError, Obedience, possible_deviations
+from jaxmpp.advice.mixed_integer import SimpleScheme, Simplicity, best_scheme
 from jaxmpp.advice.rounding import Group
-from jaxmpp.advice.valuation import Play, Stage
+from jaxmpp.advice.valuation import Evaluator, Play
 from jaxmpp.files.labelled import Model
 from jaxmpp.files.policies import Rule
 
@@ -21,7 +21,7 @@ _MOST_CANDIDATES, _MOST_SCHEMES, _MOST_ROUNDS = 1000, 1000, 10
 
 
 def sharing(model: Model, limits: Simplicity) -> list[Group]:
-    """The steps and states that there are, grouped by the scheme that they use."""
+    """The steps and states that exist, grouped by the scheme that they use."""
     groups: dict[tuple, list] = {}
     for step, state in np.argwhere(model.exists).tolist():
         key = (step * (not limits.same_steps), state * (not limits.same_states))
@@ -33,27 +33,26 @@ def simple_rule(
     model: Model, demands: Demands, limits: Simplicity, best: Rule
 ) -> tuple[Rule, bool]:
     """A rule within the limits, and whether it is sure to be the best. `best` has no limits."""
-    stage, groups = Stage(model), sharing(model, limits)
+    evaluator, groups = Evaluator(model), sharing(model, limits)
     if len(groups) > _MOST_SCHEMES and model.exists.shape[1] > 1:
         raise ValueError(
             f"A simple rule for this table needs {len(groups):,} schemes, and the limit is "
             f"{_MOST_SCHEMES:,}. Plan fewer steps, or ask for the same rule at every step."
         )
-    # Where sharing ties together decisions that affect each other, improving each is not enough.
-    has_future = model.exists.shape[1] > 1 and (len(model.exists) > 1 or model.discount is not None)
-    is_coupled = has_future and any(len(group) > 1 for group in groups)
+    # If steps or states that affect each other share a scheme, policy iteration may miss the best.
+    is_coupled = model.has_moves and any(len(group) > 1 for group in groups)
     if is_coupled and limits.deterministic:
         partitions = list(itertools.islice(_partitions(model, limits), _MOST_CANDIDATES + 1))
         if len(partitions) ** len(groups) <= _MOST_CANDIDATES:
-            return _best_of_all(stage, demands, groups, partitions), True
+            return _best_of_all(evaluator, demands, groups, partitions), True
 
-    solved: dict[tuple, Found] = {}
+    solved: dict[tuple, SimpleScheme] = {}
     tried: list[tuple[Rule, Play]] = []
-    play = unlimited = stage.play(best)
+    play = unlimited = evaluator.play(best)
     has_settled = False
     while not has_settled and len(tried) < _MOST_ROUNDS:
         rule = _improved(model, demands, limits, groups, play, solved)
-        play = stage.play(rule)
+        play = evaluator.play(rule)
         has_settled = any(np.allclose(play.value, x.value, 1e-10, 0) for _, x in tried)
         tried.append((rule, play))
     rule, play = max(reversed(tried), key=lambda pair: pair[1].sender)
@@ -68,9 +67,9 @@ def _improved(
     limits: Simplicity,
     groups: list[Group],
     play: Play,
-    solved: dict[tuple, Found],
+    solved: dict[tuple, SimpleScheme],
 ) -> Rule:
-    """Each group's best scheme, if all the rest went as in `play`."""
+    """One step of policy iteration: each group's best scheme under the values of `play`."""
     gains = model.prior[..., None] * model.by_message(model.q(play.value - play.value[:, :1]))
     gains -= np.where(model.sendable[:, :, None], gains, -np.inf).max(3, keepdims=True)
     schemes = []
@@ -121,17 +120,19 @@ def _partitions(model: Model, limits: Simplicity) -> Iterator[Int[np.ndarray, " 
             unfinished += [[*start, x] for x in range(start[-1] * limits.monotone, ceiling)]
 
 
-def _best_of_all(stage: Stage, demands: Demands, groups: list[Group], partitions: list) -> Rule:
-    model, count = stage.model, np.max(partitions) + 1
+def _best_of_all(
+    evaluator: Evaluator, demands: Demands, groups: list[Group], partitions: list
+) -> Rule:
+    model, count = evaluator.model, np.max(partitions) + 1
     tried: list[tuple] = []
     for choice in itertools.product(partitions, repeat=len(groups)):
         schemes = [(np.eye(count)[signals], np.full(count, -1)) for signals in choice]
         rule = _assembled(model, groups, schemes)
-        tried.append((stage.play(rule).sender, len(tried), schemes))
+        tried.append((evaluator.play(rule).sender, len(tried), schemes))
     for *_, schemes in sorted(tried, key=lambda x: (-x[0], x[1])):
         rule = _assembled(model, groups, schemes)
-        rule = rule._replace(intended=stage.play(rule).told)
-        if not temptations(model, demands, rule).any():
+        rule = rule._replace(intended=evaluator.play(rule).told)
+        if not possible_deviations(model, demands, rule).any():
             return rule
     raise NoPolicyError(
         "No rule this simple is sure to be followed. Allow more signals, or a smaller margin or "

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from jaxmpp.advice.demands import NoPolicyError
 from jaxmpp.advice.task import Task
-from jaxmpp.advice.valuation import Play, Stage
+from jaxmpp.advice.valuation import Evaluator, Play
 from jaxmpp.files.labelled import Model
 from jaxmpp.files.policies import Rule
 
@@ -16,7 +16,7 @@ _ERROR, _MOST_ACTIONS = 0.01, 6
 
 
 @dataclass(frozen=True)
-class Exposure:
+class ValuesUnderError:
     """A rule's value as the table stands, and under the worst of each kind of error."""
 
     as_given: float
@@ -32,19 +32,19 @@ class Sensitivity:
         payoff_error: How much more or less receivers are taken to value any one action.
         prior_error: How far each probability is taken to be off, as a share of itself.
         policy: This policy's values.
-        sturdier: Those of the policy that `options` give, unless this policy is already that one.
+        sturdier: The values of the policy that `options` give, unless that is this policy.
         options: The keywords of `design` that give it.
     """
 
     payoff_error: float
     prior_error: float
-    policy: Exposure
-    sturdier: Exposure | None
+    policy: ValuesUnderError
+    sturdier: ValuesUnderError | None
     options: dict[str, float]
 
 
 def sensitivity(task: Task, rule: Rule) -> Sensitivity:
-    error = payoff_error(task.stage)
+    error = payoff_error(task.evaluator)
     options = {"margin": max(task.margin, error), "prior_error": max(task.prior_error, _ERROR)}
     rules = [rule]
     if (task.margin, task.prior_error) != tuple(options.values()):
@@ -54,24 +54,24 @@ def sensitivity(task: Task, rule: Rule) -> Sensitivity:
             options = {}
 
     def least(models: Iterator[Model]) -> np.ndarray:
-        stages = map(Stage, models)
-        return np.min([[stage.play(x).sender for x in rules] for stage in stages], 0)
+        evaluators = map(Evaluator, models)
+        return np.min([[evaluator.play(x).sender for x in rules] for evaluator in evaluators], 0)
 
-    plays = [task.stage.play(x) for x in rules]
-    ties = sum(_close_calls(task.model, *pair, error) for pair in zip(rules, plays, strict=True))
+    plays = [task.evaluator.play(x) for x in rules]
+    ties = sum(_near_ties(task.model, *pair, error) for pair in zip(rules, plays, strict=True))
     actions = np.argsort(-ties, kind="stable")[:_MOST_ACTIONS]
     as_given = np.array([play.sender for play in plays])
     worst = map(
-        least, (_other_payoffs(task.model, actions, error), _other_priors(task.stage, actions))
+        least, (_other_payoffs(task.model, actions, error), _other_priors(task.evaluator, actions))
     )
-    ours, *other = (Exposure(*row) for row in np.stack([as_given, *worst], 1).tolist())
+    ours, *other = (ValuesUnderError(*row) for row in np.stack([as_given, *worst], 1).tolist())
     return Sensitivity(error, _ERROR, ours, next(iter(other), None), options if other else {})
 
 
-def payoff_error(stage: Stage) -> float:
+def payoff_error(evaluator: Evaluator) -> float:
     """A hundredth of the median lead of an outcome's best action, to one significant digit."""
-    model = stage.model
-    payoffs = np.where(stage.usable[:, :, :, None], model.incentives, -np.inf)[:, model.exists]
+    model = evaluator.model
+    payoffs = np.where(evaluator.usable[:, :, :, None], model.incentives, -np.inf)[:, model.exists]
     best = payoffs.max(-1, keepdims=True)
     leads = best[..., 0] - np.where(payoffs < best, payoffs, -np.inf).max(-1)
     weights = model.shares[:, None, None] * model.prior[model.exists] * np.isfinite(leads)
@@ -81,7 +81,7 @@ def payoff_error(stage: Stage) -> float:
     return float(f"{_ERROR * np.quantile(leads, 0.5, weights=weights, method='inverted_cdf'):.1g}")
 
 
-def _close_calls(model: Model, rule: Rule, play: Play, error: float) -> Float[np.ndarray, " A"]:
+def _near_ties(model: Model, rule: Rule, play: Play, error: float) -> Float[np.ndarray, " A"]:
     """How often each action is one of several that are within the error of a signal's best."""
     joint = ((play.visits[..., None] * model.prior)[..., None] * rule.scheme).swapaxes(2, 3)
     chance = joint.sum(3, keepdims=True)
@@ -96,9 +96,9 @@ def _other_payoffs(model: Model, actions: np.ndarray, error: float) -> Iterator[
             yield replace(model, receiver=model.receiver + change * is_it)
 
 
-def _other_priors(stage: Stage, actions: np.ndarray) -> Iterator[Model]:
+def _other_priors(evaluator: Evaluator, actions: np.ndarray) -> Iterator[Model]:
     """For each action, the prior that leans most towards or against the outcomes that suit it."""
-    model, usable = stage.model, np.expand_dims(stage.usable.any(0), 2)
+    model, usable = evaluator.model, np.expand_dims(evaluator.usable.any(0), 2)
     payoffs = np.einsum("k,khswa->hswa", model.shares, model.incentives)
     for action in actions:
         others = np.where(usable, payoffs, -np.inf)

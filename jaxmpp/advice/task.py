@@ -4,14 +4,14 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from jaxmpp.advice.certifying import Caution
+from jaxmpp.advice.certifying import ConfidenceSet
 from jaxmpp.advice.demands import Demands
-from jaxmpp.advice.evidence import Evidence, Known
 from jaxmpp.advice.floor import above_floor
+from jaxmpp.advice.log_summary import Known, LogSummary
 from jaxmpp.advice.mixed_integer import Simplicity
 from jaxmpp.advice.rounding import Rounded, rounded
 from jaxmpp.advice.rules import sharing, simple_rule
-from jaxmpp.advice.valuation import Stage, best_rule, far_sighted
+from jaxmpp.advice.valuation import Evaluator, best_rule, far_sighted
 from jaxmpp.core import checks
 from jaxmpp.files.labelled import Model
 from jaxmpp.files.logs import checked_reward_range, read_log
@@ -22,50 +22,53 @@ from jaxmpp.files.sheet import Reading, Source
 
 @dataclass(frozen=True)
 class Task:
-    """With logs, `stage` holds the estimated model."""
+    """With logs, `evaluator` holds the estimated model, and `plausible` the models around it."""
 
-    stage: Stage
+    evaluator: Evaluator
     reading: Reading
     margin: float
     prior_error: float
-    evidence: Evidence | None = None
-    caution: Caution | None = None
-    confidence: float | None = None
+    plausible: ConfidenceSet | None = None
     limits: Simplicity = Simplicity()  # noqa: RUF009
     receiver_floor: float | None = None
 
     @property
     def model(self) -> Model:
-        return self.stage.model
+        return self.evaluator.model
 
     @property
     def demands(self) -> Demands:
         exact = Demands(0.0, self.model.prior, self.model.prior)
-        return (self.caution.demands if self.caution else exact).widened(
-            self.margin, self.prior_error
-        )
+        demands = self.plausible.demands if self.plausible else exact
+        return demands.widened(self.margin, self.prior_error)
 
     @functools.cached_property
     def best(self) -> tuple[Rule, bool]:
         """The best rule, and whether none within the limits can be better."""
-        return self.caution.best(self._floored) if self.caution else self._floored(self.model)
+        return (
+            self.plausible.best(self._with_floor)
+            if self.plausible
+            else self._with_floor(self.model)
+        )
 
     @property
-    def printed(self) -> Rounded:
-        value = self.stage.play(self.best[0]).value
+    def rounded_best(self) -> Rounded:
+        value = self.evaluator.play(self.best[0]).value
         q, groups = self.model.q(value - value[:, :1]), sharing(self.model, self.limits)
         return rounded(self.model, self.demands, self.best[0], q, groups)
 
     @property
     def best_value(self) -> float:
-        return self.stage.play(self.best[0]).sender
+        return self.evaluator.play(self.best[0]).sender
 
-    def _floored(self, model: Model) -> tuple[Rule, bool]:
+    def _with_floor(self, model: Model) -> tuple[Rule, bool]:
         if self.receiver_floor is None:
-            return self._limited(model)
-        return above_floor(self._limited, model, self.stage, self.receiver_floor, not self.limits)
+            return self._with_limits(model)
+        return above_floor(
+            self._with_limits, model, self.evaluator, self.receiver_floor, not self.limits
+        )
 
-    def _limited(self, model: Model) -> tuple[Rule, bool]:
+    def _with_limits(self, model: Model) -> tuple[Rule, bool]:
         rule = best_rule(model, self.demands)
         return simple_rule(model, self.demands, self.limits, rule) if self.limits else (rule, True)
 
@@ -89,7 +92,7 @@ def read_task(
     skip_incomplete: bool = False,
     encoding: str | None = None,
 ) -> Task:
-    """`design` describes the options."""
+    """Check the options, which `design` describes, and read the files."""
     for_logs = {
         "known_payoffs": known_payoffs,
         "reward_range": reward_range is not None,
@@ -98,8 +101,8 @@ def read_task(
         "columns": columns,
         "skip_incomplete": skip_incomplete,
     }
-    if logs is None and (idle := [name for name, is_set in for_logs.items() if is_set]):
-        raise ValueError(f"{idle[0]} applies to logs, and none were given.")
+    if logs is None and (unused := [name for name, is_set in for_logs.items() if is_set]):
+        raise ValueError(f"{unused[0]} applies to logs, and none were given.")
     if receiver_discount and discount is None:
         raise ValueError("receiver_discount needs a discount too.")
     if receiver_discount and logs is not None:
@@ -121,12 +124,12 @@ def read_task(
     model = read_model(table, transitions, reading, start, horizon, discount, learned)
     if logs is None:
         model = far_sighted(model, receiver_discount) if receiver_discount else model
-        return Task(Stage(model), reading, margin, prior_error)
+        return Task(Evaluator(model), reading, margin, prior_error)
     reward_range = None if reward_range is None else checked_reward_range(reward_range)
     log, _ = read_log(logs, model, reading, reward_range, columns, skip_incomplete, known_payoffs)
     known = Known(known_payoffs, transitions is not None, shared_prior, reward_range)
-    evidence = Evidence.of(log, model, known)
-    for oddity in (*evidence.gaps(), *evidence.contradictions()):
-        reading.note(oddity)
-    caution = Caution(evidence, confidence)
-    return Task(Stage(evidence.model), reading, margin, prior_error, evidence, caution, confidence)
+    summary = LogSummary.of(log, model, known)
+    for note in (*summary.gaps(), *summary.contradictions()):
+        reading.note(note)
+    plausible = ConfidenceSet(summary, confidence)
+    return Task(Evaluator(summary.model), reading, margin, prior_error, plausible)

@@ -18,20 +18,21 @@ from jaxmpp.files.policies import Rule
 from jaxmpp.model.signals import Signals
 from jaxmpp.model.tabular import TabularEnv
 from jaxmpp.persuasion.robust import Intervals
+from jaxmpp.planning.backward import Plan
 from jaxmpp.planning.discounted import plan_discounted, uninformed_values
 from jaxmpp.planning.evaluate import evaluate
 from jaxmpp.planning.optimal import plan
-from jaxmpp.solvers.methods import ExactLP, Knapsack, Pivoting
+from jaxmpp.solvers.methods import ExactLP, Knapsack, Pivoting, Solver
 
 
 class Play(NamedTuple):
     """What comes of a rule when receivers best-respond.
 
     Attributes:
-        sender: Her expected total from the start.
-        receiver: The receivers'.
-        value: Hers from each step and state.
-        visits: The probability of being there, times any discount.
+        sender: The sender's expected total from the start.
+        receiver: The receivers' expected total from the start.
+        value: The sender's expected total from each step and state.
+        visits: The probability of reaching each step and state, times any discount.
         response: The action that each type takes on each signal.
         obeyed: Whether he follows the signal's intention, if it has one.
         told: The message that those responses amount to.
@@ -53,19 +54,19 @@ def _env(model: Model) -> TabularEnv:
         return replace(model, stationary=frozenset()).env(shared_prior=False)
 
 
-def _are_steps_apart(model: Model, *more: np.ndarray) -> bool:
+def _are_steps_identical(model: Model, *more: np.ndarray) -> bool:
     """Whether one state repeats with the same tables, so that one step stands for them all."""
     tables = (*model.receiver, model.sender, model.available, model.prior, *more)
     is_one_state = model.exists.shape[1] == 1 < len(model.exists)
     return is_one_state and all(not x.strides[0] or (x == x[:1]).all() for x in tables)
 
 
-class Stage:
-    """A model on which rules are played."""
+class Evaluator:
+    """Evaluates rules on one model, whose environment it builds once."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._one_step = Stage(model.first_step()) if _are_steps_apart(model) else None
+        self._one_step = Evaluator(model.first_step()) if _are_steps_identical(model) else None
 
     @functools.cached_property
     def _env(self) -> TabularEnv:
@@ -77,7 +78,7 @@ class Stage:
         return np.asarray((self._one_step or self)._env.usable)
 
     def play(self, rule: Rule) -> Play:
-        if self._one_step is None or not _are_steps_apart(self.model, *rule[1:]):
+        if self._one_step is None or not _are_steps_identical(self.model, *rule[1:]):
             return self._played(rule)
         steps, first = len(rule.scheme), Rule(rule.names, rule.scheme[:1], rule.intended[:1])
         sender, receiver, value, *rest = self._one_step.play(first)
@@ -88,7 +89,7 @@ class Stage:
     def _played(self, rule: Rule) -> Play:
         model, (_, _, outcomes, actions) = self.model, self.model.sender.shape
         messages, types = model.messages.shape
-        # `evaluate` takes one intention for each signal, so a signal gets a column for each of its.
+        # `evaluate` takes one intention for each column, so each signal is split by intention.
         pairs = np.arange(len(rule.names)) * (messages + 1) + rule.intended + 1
         distinct, column = np.unique(pairs, return_inverse=True)
         column = column.reshape(pairs.shape)[:, :, None]
@@ -131,7 +132,7 @@ class Stage:
 
 def best_rule(model: Model, demands: Demands) -> Rule:
     """The best rule that meets the demands. One that the solvers cannot vouch for is refused."""
-    if _are_steps_apart(model, *demands[1:]):
+    if _are_steps_identical(model, *demands[1:]):
         first = Demands(demands.margin, demands.lower[:1], demands.upper[:1])
         policy = _best_policy(model.first_step(), first)
     else:
@@ -140,8 +141,11 @@ def best_rule(model: Model, demands: Demands) -> Rule:
 
 
 def _best_policy(model: Model, demands: Demands) -> Policy:
-    """The solvers' precision follows the stakes, which a huge payoff inflates even if the policy
-    never meets it. The best policy for milder ones is at least as good, if it too avoids ruin."""
+    """The optimal policy, planned again with clipped payoffs if a huge one spoils the precision.
+
+    The solvers' error grows with the largest payoff, even one that the policy never meets. The
+    plan for the clipped payoffs is kept only if it avoids every loss that was clipped.
+    """
 
     def is_met(policy: Policy) -> Bool[np.ndarray, "H S W A"]:
         is_taken = (model.messages[..., None] == np.arange(model.sender.shape[3])).any(1)
@@ -149,20 +153,20 @@ def _best_policy(model: Model, demands: Demands) -> Policy:
 
     found = _planned(model, demands)
     met = model.sender[is_met(found.policy)]
-    steps = len(model.exists) if model.discount is None else 1 / (1 - model.discount)
     distances = abs(model.sender[model.cells] - met.min())
     spread = max(np.ptp(met), np.quantile(distances, 0.5, method="lower"))
-    milder = model.sender.clip(met.min() - 1e4 * steps * spread, met.max() + 1e4 * steps * spread)
-    if found.gap > 1e-6 * spread and (milder != model.sender).any():
-        policy = _planned(replace(model, sender=milder), demands).policy
-        if not (is_met(policy) & (milder > model.sender)).any():
+    reach = 1e4 * model.effective_horizon * spread
+    clipped = model.sender.clip(met.min() - reach, met.max() + reach)
+    if found.gap > 1e-6 * spread and (clipped != model.sender).any():
+        policy = _planned(replace(model, sender=clipped), demands).policy
+        if not (is_met(policy) & (clipped > model.sender)).any():
             return policy
     return found.policy
 
 
-def _planned(model: Model, demands: Demands) -> Any:
+def _planned(model: Model, demands: Demands) -> Plan:
     # HiGHS is the quicker on large problems. On small ones, importing and calling it is the cost.
-    solvers: list[Any] = [ExactLP(), Pivoting()]
+    solvers: list[Solver] = [ExactLP(), Pivoting()]
     if model.prior.shape[2] * len(model.messages) <= 256:
         solvers = [Knapsack()] * (len(model.messages) == 2) + solvers[::-1]
     safeguards: dict[str, Any] = {"robust": Intervals(*demands[1:]), "margin": demands.margin}
@@ -182,7 +186,7 @@ def _planned(model: Model, demands: Demands) -> Any:
 
 
 def revealing(model: Model) -> Rule:
-    """Only full revelation is persuasive for every prior. Planning settles its ties for her."""
+    """Full revelation, with ties in the sender's favour: the best rule for every prior at once."""
     return best_rule(model, Demands(0.0, np.zeros(model.prior.shape), np.ones(model.prior.shape)))
 
 

@@ -2,16 +2,23 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
+from typer.models import OptionInfo
 
 import jaxmpp as mp
 from jaxmpp.cli.printing import say, show, show_json
 
+if TYPE_CHECKING:  # slow to import
+    from jaxmpp.advice.findings import Findings
 
-def _switch(name: str, meaning: str) -> Any:
+Result = TypeVar("Result", bound="Findings")
+
+
+def _switch(name: str, meaning: str) -> OptionInfo:
     return Option(f"--{name}", help=meaning)
 
 
@@ -68,7 +75,7 @@ def design(
     as_json: AsJson = False,
 ) -> None:
     """Find the best policy that receivers will follow."""
-    found = _run("design", **locals())
+    found = _run(mp.design, **locals())
     if csv:
         found.to_csv(csv)
     if plot:
@@ -97,12 +104,12 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Show how receivers respond to today's policy, and what it leaves on the table."""
-    _run("audit", **locals())
+    _run(mp.audit, **locals())
 
 
-def _run(command: str, columns: list[str] | None, as_json: bool, **options: Any) -> Any:
-    from jaxmpp.advice.wording import sections  # slow to import
-
+def _run(
+    command: Callable[..., Result], columns: list[str] | None, as_json: bool, **options: Any
+) -> Result:
     outputs = {name: options.pop(name, None) for name in ("csv", "plot", "report")}
     inputs = [x for x in options.values() if isinstance(x, Path)]
     inputs += [x.with_name(x.name.partition("#")[0]) for x in inputs if "#" in x.name]
@@ -112,13 +119,13 @@ def _run(command: str, columns: list[str] | None, as_json: bool, **options: Any)
             raise ValueError(f"{output} is an input, and would be overwritten. {mend}.")
     if unpaired := [pair for pair in columns or () if "=" not in pair]:
         raise ValueError(f"--column is {unpaired[0]!r}, but it must be like quality=outcome.")
-    _keep_output_apart()
+    _silence_native_stdout()
     renames = dict(pair.rsplit("=", 1) for pair in columns or ())
-    found = getattr(mp, command)(columns=renames, **options)
+    found = command(columns=renames, **options)
     if as_json:
         show_json(found.to_dict())
     else:
-        for number, (text, table) in enumerate(sections(found)):
+        for number, (text, table) in enumerate(found.sections()):
             say("\n" * bool(number) + text + "\n" * (table is not None))
             if table is not None:
                 show(table)
@@ -127,7 +134,7 @@ def _run(command: str, columns: list[str] | None, as_json: bool, **options: Any)
     return found
 
 
-def _keep_output_apart() -> None:
+def _silence_native_stdout() -> None:
     """HiGHS may print a line of debugging, whatever its options, which would spoil our JSON."""
     if (ours := sys.__stdout__) is sys.stdout and ours is not None:
         ours.flush()

@@ -2,7 +2,10 @@
 
 import json
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # slow to import
+    import pandas as pd
 
 _MOST_ROWS = 200
 
@@ -20,34 +23,20 @@ def say(text: str = "", **options: Any) -> None:
     print(_printable(text, "\n"), **options)
 
 
-def show(table: Any, **formats: str) -> None:
-    """A DataFrame in aligned columns. Numbers have six significant digits by default."""
+def show(table: "pd.DataFrame") -> None:
+    """A DataFrame in aligned columns. Numbers have six significant digits."""
 
-    def text(name: str, value: Any) -> str:
+    def text(value: object) -> str:
         if value is None or value != value:
             return "-"
-        return (
-            format(value, formats.get(name, ",.6g"))
-            if isinstance(value, float)
-            else _printable(str(value))
-        )
+        return format(value, ",.6g") if isinstance(value, float) else _printable(str(value))
 
-    columns = [
-        [str(name), *(text(name, value) for value in table[name].head(_MOST_ROWS))]
-        for name in table
-    ]
+    columns = [[str(name), *map(text, table[name].head(_MOST_ROWS))] for name in table]
     widths = [max(map(len, column)) for column in columns]
     for row in zip(*columns, strict=True):
         say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
     if len(table) > _MOST_ROWS:
         say(f"... and {len(table) - _MOST_ROWS:,} more rows, which an export holds.")
-
-
-def show_values(values: dict[str, float | None]) -> None:
-    shown = {name: value for name, value in values.items() if value is not None}
-    for name, value in shown.items():
-        figure = format(value, ",.6g" if abs(value) < 1e5 else ",.2f")
-        say(f"{name + ':':{max(map(len, shown)) + 1}} {figure}")
 
 
 def show_json(facts: dict[str, Any]) -> None:

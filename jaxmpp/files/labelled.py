@@ -49,6 +49,15 @@ class Model:
         return self.receiver if self.foresight is None else self.receiver + self.foresight
 
     @property
+    def has_moves(self) -> bool:
+        """Whether transitions matter: there are several states, and more than one step."""
+        return self.exists.shape[1] > 1 and (len(self.exists) > 1 or self.discount is not None)
+
+    @property
+    def effective_horizon(self) -> float:
+        return len(self.exists) if self.discount is None else 1 / (1 - self.discount)
+
+    @property
     def messages(self) -> Int[np.ndarray, "M K"]:
         """The action that each column of a policy recommends to each type."""
         return messages(len(self.types), len(self.axes["action"]))
@@ -69,7 +78,7 @@ class Model:
 
     @property
     def cells(self) -> Bool[np.ndarray, "H S W A"]:
-        """Those that can occur."""
+        """Which combinations of step, state, outcome and action can occur."""
         can_occur = (self.exists[..., None] & self.available)[:, :, None]
         return np.broadcast_to(can_occur, self.sender.shape)
 
@@ -83,7 +92,7 @@ class Model:
         return replace(self, receiver=self.receiver[:, :1], **first)
 
     def next_values(self, value: Float[np.ndarray, "H S"]) -> Float[np.ndarray, "H S"]:
-        """What each state is worth to the step before."""
+        """For each step, the value of each next state, with any discount."""
         if self.discount is not None:
             return self.discount * value
         return np.concatenate([value[1:], np.zeros_like(value[:1])])

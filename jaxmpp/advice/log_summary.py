@@ -12,7 +12,7 @@ from jaxmpp.files.logs import Log
 
 
 class Known(NamedTuple):
-    """What the user vouches for."""
+    """What the user says is known, and need not be estimated from the log."""
 
     payoffs: bool
     transitions: bool
@@ -28,7 +28,7 @@ class Box(NamedTuple):
 
     @classmethod
     def around(cls, counts: Float[np.ndarray, "... n"], delta: float) -> "Box":
-        """Clopper and Pearson's intervals, which all hold but for a probability of `delta`."""
+        """Clopper and Pearson's intervals, which all hold with probability `1 - delta`."""
         from scipy.special import betaincinv  # slow to import
 
         lower, upper = np.zeros(counts.shape), np.ones(counts.shape)
@@ -42,7 +42,7 @@ class Box(NamedTuple):
         return cls(upper if counts.shape[-1] == 1 else lower, upper)
 
     def worst(self, values: Float[np.ndarray, "... n"]) -> Float[np.ndarray, "... n"]:
-        """The one under which the values' mean is least: it fills the lowest values first."""
+        """The distribution in the box with the least mean value. It fills the lowest first."""
         order, lower, room = np.broadcast_arrays(
             values.argsort(-1), self.lower, self.upper - self.lower
         )
@@ -54,7 +54,7 @@ class Box(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class LogSummary:
     """A log's counts. An axis over which they are pooled has length one.
 
     Attributes:
@@ -73,7 +73,7 @@ class Evidence:
     moves: Float[np.ndarray, "#H S W A S"]
 
     @classmethod
-    def of(cls, log: Log, model: Model, known: Known) -> "Evidence":
+    def of(cls, log: Log, model: Model, known: Known) -> "LogSummary":
         steps, states, outcomes, actions = model.sender.shape
         cell, has_next = log.cell(model), log.next_state >= 0
 
@@ -108,11 +108,11 @@ class Evidence:
 
     @property
     def reward_range(self) -> tuple[float, float]:
-        """As it was given, or else the log's extremes, on which nothing may be certified."""
+        """The given range, or else the log's extremes, which cannot support a certified bound."""
         return self.known.reward_range or (self.log.reward.min(), self.log.reward.max())
 
     def least_rewards(self, delta: float) -> Table:
-        """Maurer and Pontil's bound, which follows each cell's empirical variance."""
+        """Lower bounds on the mean rewards, by Maurer and Pontil's empirical Bernstein bound."""
         if self.known.payoffs:
             return self.model.sender
         (low, high), count = self.reward_range, self.visits
@@ -123,6 +123,7 @@ class Evidence:
         return np.broadcast_to(least, self.model.sender.shape)
 
     def gaps(self) -> list[str]:
+        """A note on the episodes that lack some steps, if there are any."""
         is_short = (np.bincount(self.log.episode) < len(self.model.exists))[self.log.episode]
         if not is_short.any():
             return []
@@ -133,7 +134,7 @@ class Evidence:
         ]
 
     def contradictions(self) -> list[str]:
-        """Where the log is at odds with what is said to be known. By chance: 1 log in 1,000."""
+        """Notes on where the log contradicts what is known. One valid log in 1,000 gets one."""
         from scipy.special import stdtrit  # slow to import
 
         model, count, found = self.model, self.visits, []
