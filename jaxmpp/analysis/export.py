@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # `design` writes tables too, and need not wait for xarray
 FORMULA_START = r"[=+\-@\t\r]"
 
 
-def _as_text(value: Any) -> Any:
+def _as_text(value: object) -> object:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe leads."""
     return f"'{value}" if isinstance(value, str) and re.match(FORMULA_START, value) else value
 

@@ -2,16 +2,19 @@
 
 import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib import rcParams, rcParamsDefault
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure as _Figure
 
 from jaxmpp.analysis.latex import escaped
 from jaxmpp.core import checks
+
+GivenAxes = Axes | Sequence[Axes] | np.ndarray | None  # what a plot's `ax` may be
 
 
 class Figure(_Figure):
@@ -42,10 +45,10 @@ def panels(
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
-def given_panels(ax: Any, *counts: int) -> list[Any]:
+def given_panels(ax: GivenAxes, *counts: int) -> list[Axes]:
     """The user's axes as a list, which must have one of these lengths."""
-    axes = list(np.ravel(ax))
-    if not all(hasattr(one, "plot") for one in axes):
+    axes = list(np.ravel(np.asarray(ax, object)))
+    if not all(isinstance(one, Axes) for one in axes):
         raise TypeError(f"ax is {ax!r}, but it must be Matplotlib axes, or an array of them.")
     if len(axes) not in counts:
         wanted = " or ".join(map(str, sorted(set(counts))))
@@ -60,13 +63,14 @@ def line_styles(count: int) -> Iterator[dict[str, Any]]:
     return itertools.islice((x | dash for dash in itertools.cycle(dashes) for x in cycle), count)
 
 
-def with_legend(axes: Any, entries: dict[str, Any], is_ours: bool) -> Any:
+def with_legend(axes: Axes, entries: dict[str, Any], is_ours: bool) -> Figure:
     """The figure of these axes. The legend goes below a figure of ours, and else within them."""
+    figure = cast(Figure, axes.figure)
     if is_ours:
-        legend_below(axes.figure, entries)
+        legend_below(figure, entries)
     else:
         axes.legend(list(entries.values()), [plain(label) for label in entries])
-    return axes.figure
+    return figure
 
 
 def legend_below(figure: Figure, entries: dict[str, Any]) -> None:
@@ -81,7 +85,7 @@ def legend_below(figure: Figure, entries: dict[str, Any]) -> None:
     )
 
 
-def plain(label: Any) -> str:
+def plain(label: object) -> str:
     """Matplotlib reads text between dollar signs as mathematics, and cannot draw control codes."""
     text = "".join(filter(str.isprintable, str(label)))
     return escaped(text) if rcParams["text.usetex"] else text.replace("$", r"\$")

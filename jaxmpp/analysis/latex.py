@@ -14,7 +14,7 @@ _ESCAPES = str.maketrans(
 
 def escaped(text: object) -> str:
     text = str(text).translate(_ESCAPES).replace("--", "-{}-{}")
-    return "{}" * text.lstrip().startswith(("[", "*")) + text  # or the row before takes an option
+    return "{}" * text.lstrip().startswith(("[", "*")) + text  # else an option of the `\\` before
 
 
 def tabular(table: pd.DataFrame, labels: int) -> str:

@@ -8,8 +8,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib import rcParams
+from matplotlib.axes import Axes
 
-from jaxmpp.analysis.figures import given_panels, line_styles, panels, plain, with_legend
+from jaxmpp.analysis.figures import (
+    Figure,
+    GivenAxes,
+    given_panels,
+    line_styles,
+    panels,
+    plain,
+    with_legend,
+)
 from jaxmpp.analysis.statistics import mean_interval, violation_rate, without_failures
 from jaxmpp.core import checks
 from jaxmpp.runs.diagnostics import TERMS
@@ -20,8 +29,8 @@ _VIOLATING = "share violating"
 
 
 def plot_regret(
-    results: xr.Dataset, log: bool = False, *, lines: str = "learner", ax: Any = None
-) -> Any:
+    results: xr.Dataset, log: bool = False, *, lines: str = "learner", ax: GivenAxes = None
+) -> Figure:
     """Mean cumulative regret with bootstrap bands, beside the share of seeds that have violated.
 
     Args:
@@ -37,8 +46,13 @@ def plot_regret(
 
 
 def plot_metric(
-    results: xr.Dataset, name: str, log: bool = False, *, lines: str = "learner", ax: Any = None
-) -> Any:
+    results: xr.Dataset,
+    name: str,
+    log: bool = False,
+    *,
+    lines: str = "learner",
+    ax: GivenAxes = None,
+) -> Figure:
     """Any cumulative metric, as `plot_regret` draws regret. An array's own axes are panels too."""
     rows = {f"cumulative {name}": mean_interval(_metric(results, name))}
     return _plot(results, rows, "episode", lines, ax, log)
@@ -50,8 +64,8 @@ def plot_ablation(
     *,
     metric: str = "regret",
     lines: str = "learner",
-    ax: Any = None,
-) -> Any:
+    ax: GivenAxes = None,
+) -> Figure:
     """A metric and the violations at the last episode, along one axis of the grid."""
     setting = setting.replace(".", "_")
     axes = [str(axis) for axis in results.regret.dims if axis not in ("seed", "episode")]
@@ -64,7 +78,7 @@ def plot_ablation(
     return _plot(results, rows, setting, lines, ax, marker="o")
 
 
-def plot_decomposition(results: xr.Dataset, *, ax: Any = None) -> Any:
+def plot_decomposition(results: xr.Dataset, *, ax: GivenAxes = None) -> Figure:
     """The four terms of the regret, in a panel for each learner and setting that has them."""
     if TERMS[0] not in results:
         raise ValueError(
@@ -101,11 +115,11 @@ def _plot(
     rows: dict[str, xr.Dataset],
     along: str,
     lines: str,
-    ax: Any,
+    ax: GivenAxes,
     log: bool = False,
     **marks: Any,
-) -> Any:
-    """For each panel, each of these intervals along an axis. The first sets the layout."""
+) -> Figure:
+    """Draw each entry of `rows` against the axis `along`. The first entry sets the layout."""
     first, lines = next(iter(rows.values())).estimate, lines.replace(".", "_")
     if lines != "learner":
         checks.require_one_of("axis for lines", lines, list(map(str, first.dims)))
@@ -140,8 +154,8 @@ def _plot(
     return with_legend(grid[0], drawn, ax is None)
 
 
-def _layout(kinds: int, sizes: list[int]) -> list[Any]:
-    """The panels of each kind in turn. One panel's kinds lie side by side, and else stacked."""
+def _layout(kinds: int, sizes: list[int]) -> list[Axes]:
+    """The axes for each kind of plot in turn. Kinds are stacked, unless each has one panel."""
     if not sizes:
         return list(panels(1, kinds)[1].flat)
     _require_room(count := math.prod(sizes), MOST_PANELS)
@@ -175,7 +189,7 @@ def _slices(data: Any, axes: Sequence[str], most: int) -> Iterator[tuple[str, An
 
 
 def _bands(
-    axes: Any, intervals: xr.Dataset, along: str, within: list[str], marks: dict[str, Any]
+    axes: Axes, intervals: xr.Dataset, along: str, within: list[str], marks: dict[str, Any]
 ) -> dict[str, Any]:
     curves = list(_slices(intervals, [x for x in within if x in intervals.dims], MOST_LINES))
     drawn = {}

@@ -5,9 +5,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxmpp.analysis.figures import given_panels, line_styles, panels, plain, with_legend
+from jaxmpp.analysis.figures import (
+    Figure,
+    GivenAxes,
+    given_panels,
+    line_styles,
+    panels,
+    plain,
+    with_legend,
+)
 from jaxmpp.core import checks
+from jaxmpp.model.interface import Env
+from jaxmpp.model.signals import Signals
+from jaxmpp.model.tabular import TabularView
 from jaxmpp.persuasion.explain import explain, value_at_belief
 from jaxmpp.persuasion.inputs import checked_tables
 from jaxmpp.persuasion.payoffs import centred
@@ -17,40 +29,42 @@ from jaxmpp.solvers.solve import solve
 _MOST_SHOWN = 8
 
 
-def plot_policy(env: Any, policy: Any, shown: Any = None, *, ax: Any = None) -> Any:
+def plot_policy(
+    env: Env, policy: ArrayLike | Signals, shown: np.ndarray | None = None, *, ax: GivenAxes = None
+) -> Figure:
     """What is recommended in each outcome, for up to eight steps (across) and states (down).
 
     `shown`, `[H, S]`, is false for the panels to leave empty. `ax` holds one axes for each panel.
     """
     view = env.public
-    if not hasattr(view, "labels"):
+    if not isinstance(view, TabularView):
         raise TypeError(
             "plot_policy draws tabular policies. Call a linear one at the points you want."
         )
     sizes = dict(zip(("steps", "states", "outcomes"), view.shape, strict=False))
-    if hasattr(policy, "scheme"):
-        policy = checks.shaped("policy.scheme", policy.scheme, **sizes, signals=None)
-        messages = [f"signal {number}" for number in range(policy.shape[-1])]
+    if isinstance(policy, Signals):
+        schemes = checks.shaped("policy.scheme", policy.scheme, **sizes, signals=None)
+        messages = [f"signal {number}" for number in range(schemes.shape[-1])]
     else:
-        policy = checks.shaped("policy", policy, **sizes, actions=len(view.messages))
+        schemes = checks.shaped("policy", policy, **sizes, actions=len(view.messages))
         messages = [", ".join(view.labels.actions[a] for a in told) for told in view.messages]
-    steps, states = (min(size, _MOST_SHOWN) for size in policy.shape[:2])
+    steps, states = (min(size, _MOST_SHOWN) for size in schemes.shape[:2])
     outcomes = [plain(label) for label in view.labels.outcomes]
     if ax is None:
         height = min(0.75 + 0.25 * len(outcomes), 9) + (0.6 if states == 1 else 0)
         size = (5.5 if steps == 1 else 2.3, height)
         figure, grid = panels(states, steps, size, sharex=True, sharey=True)
         cut = f", in the first {steps} steps and {states} states"
-        is_cut = (steps, states) != policy.shape[:2]
+        is_cut = (steps, states) != schemes.shape[:2]
         figure.suptitle("Probability of each recommendation" + cut * is_cut)
     else:
-        grid = np.reshape(given_panels(ax, states * steps), (states, steps))
+        grid = np.array(given_panels(ax, states * steps)).reshape(states, steps)
     # A population has many messages, of which a policy sends few.
-    is_drawn = policy.any((0, 1, 2)) | (len(messages) == view.shape[3])
+    is_drawn = schemes.any((0, 1, 2)) | (len(messages) == view.shape[3])
     colours = dict(zip(np.flatnonzero(is_drawn), line_styles(is_drawn.sum()), strict=True))
     bars = {}
     for (state, step), axes in np.ndenumerate(grid):
-        scheme = policy[step, state] * (1 if shown is None else shown[step, state])
+        scheme = schemes[step, state] * (1 if shown is None else shown[step, state])
         for column, style in colours.items():
             bars[messages[column]] = axes.barh(
                 outcomes,
@@ -64,7 +78,7 @@ def plot_policy(env: Any, policy: Any, shown: Any = None, *, ax: Any = None) -> 
     return with_legend(grid[0, 0], bars, ax is None)
 
 
-def plot_concavification(prior: Any, receiver: Any, sender: Any, *, ax: Any = None) -> Any:
+def plot_concavification(prior: Any, receiver: Any, sender: Any, *, ax: GivenAxes = None) -> Figure:
     """With two outcomes: her payoff at each belief, its concave hull, and the best split."""
     prior, receiver, sender, _ = checked_tables(prior, receiver, sender)
     if len(prior) != 2 or isinstance(receiver, Types):

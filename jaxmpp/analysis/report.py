@@ -18,6 +18,7 @@ from jaxmpp.analysis.statistics import own_metrics, readable, summary, without_f
 from jaxmpp.core.disk import atomic
 
 _NOT_PANELS = ("learner", "seed", "episode")
+_FEW_PANELS = 12
 _PAGE = Template("""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -38,10 +39,10 @@ $body
 """)
 
 
-def plottable(results: xr.Dataset, most: int = 12) -> xr.Dataset:
+def plottable(results: xr.Dataset) -> xr.Dataset:
     """The results, with the longest axes cut to their first values until few panels are left."""
     sizes = {axis: n for axis, n in results.regret.sizes.items() if axis not in _NOT_PANELS}
-    while np.prod(list(sizes.values())) > most:
+    while np.prod(list(sizes.values())) > _FEW_PANELS:
         sizes[max(sizes, key=sizes.__getitem__)] -= 1
     if "learner" in results.dims:
         sizes["learner"] = plots.MOST_LINES

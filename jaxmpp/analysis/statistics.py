@@ -188,6 +188,6 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_three_digits(values: pd.Series) -> str:
-    """A format that shows so many of the largest, whatever the units."""
+    """A format that shows three significant digits of the largest value, whatever its units."""
     top = values.abs().max()
     return f"z,.{max(1, 2 - int(np.floor(np.log10(top)))) if 1e-15 < top < np.inf else 1}f"

@@ -5,13 +5,16 @@ import os
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 import jaxmpp as mp
 from jaxmpp.cli.printing import say, show
+
+if TYPE_CHECKING:  # slow to import
+    import xarray as xr
 
 Results = Annotated[Path, Argument(metavar="DIR", help="A results folder.")]
 Number = Annotated[int | None, Option("--study", help="From `history`. [default: the latest]")]
@@ -115,7 +118,7 @@ def check(
     raise typer.Exit(0 if passed else 1)
 
 
-def _client(scheduler: str | None) -> Any:
+def _client(scheduler: str | None) -> contextlib.AbstractContextManager:
     if scheduler is None:
         return contextlib.nullcontext()
     try:
@@ -130,19 +133,19 @@ def _client(scheduler: str | None) -> Any:
         ) from None
 
 
-def _load(folder: Path, study: int | None) -> Any:
+def _load(folder: Path, study: int | None) -> "xr.Dataset":
     with warnings.catch_warnings(action="ignore"):  # `_warn` prints them plainly
         return mp.load(folder, study)
 
 
-def _summarise(results: Any) -> None:
+def _summarise(results: "xr.Dataset") -> None:
     from jaxmpp.analysis.statistics import readable
 
     show(readable(mp.summary(results)))
     _warn(results)
 
 
-def _warn(results: Any) -> None:
+def _warn(results: "xr.Dataset") -> None:
     for name in ("missing", "failed"):
         if name in results.attrs:
             say(f"Warning: {results.attrs[name]}", file=sys.stderr)

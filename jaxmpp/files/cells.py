@@ -59,7 +59,7 @@ def probabilities(sheet: Sheet, column: str, may_be_blank: bool = False) -> np.n
 def agreed(
     sheet: Sheet, column: str, values: np.ndarray, index: Sequence[np.ndarray], shape: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A value that rows with one index repeat, or give once. Also a row that gives each, or -1."""
+    """The value at each index, on which its rows must agree, and a row that gives it, or -1."""
     keys, size = np.ravel_multi_index(tuple(index), tuple(shape)), math.prod(shape)
     given = np.flatnonzero(~np.isnan(values))[::-1]
     table, rows = np.full(size, np.nan), np.full(size, -1)
@@ -83,7 +83,7 @@ def normalised(
 ) -> Float[np.ndarray, "*cells n"]:
     """Distributions that sum to 1. `rows` has the row of the sheet that gave each entry, or -1.
 
-    A sum may miss 1 only by what the rounding of its terms explains. Those not needed are uniform.
+    A sum may miss 1 only by what the rounding of its terms explains. Unneeded ones are uniform.
     """
     sums = table.sum(-1)
     is_off = needed & (abs(sums - 1) > _UNSEEN_ERROR)

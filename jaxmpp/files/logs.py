@@ -57,9 +57,9 @@ def read_log(
     """The rows, which may come in any order, and the episodes' identifiers if there are any."""
     for ours in (columns or {}).values():
         checks.require_one_of("column, in columns={yours: ours},", ours, _COLUMNS)
-    leads_on = len(model.exists) > 1 or model.discount is not None
+    is_sequential = len(model.exists) > 1 or model.discount is not None
     required = ["outcome", "action"] + ["reward"] * (not known_payoffs)
-    required += ["episode", "step"] * leads_on
+    required += ["episode", "step"] * is_sequential
     optional = [name for name in _COLUMNS if name not in required]
     sheet = Sheet(source, "log", required, optional, reading, columns or {})
 
@@ -69,7 +69,7 @@ def read_log(
             sheet.fail(is_empty, f"{what} is empty{others}. Fill it in, {_SKIP}")
         sheet.leave_out(is_empty, f"where {what} is empty")
 
-    for column in ("episode", "step") * leads_on:
+    for column in ("episode", "step") * is_sequential:
         incomplete(sheet.is_blank(column), column)
     episode, names = _episodes(sheet)
     step = _steps(sheet, model, episode)
@@ -78,15 +78,17 @@ def read_log(
         cause = f"its episodes span {size:,} steps, and the limit is {_MOST_STEPS:,}"
         sheet.fail(None, f"{cause}. Use part of it")
     slots = episode * (horizon + 1) + step
-    sheet.require_distinct(slots, "episode and step" if leads_on else "episode")
+    sheet.require_distinct(slots, "episode and step" if is_sequential else "episode")
     state, outcome, action = (cells.locate(sheet, model.axes, x, True) for x in CELL[1:])
     reward = sheet.numbers("reward", True) if "reward" in sheet else np.full(len(sheet), np.nan)
-    next_state = _next_states(sheet, model, slots, state) if leads_on else np.full(len(sheet), -1)
+    next_state = (
+        _next_states(sheet, model, slots, state) if is_sequential else np.full(len(sheet), -1)
+    )
     log = Log(
         sheet.frame.index.to_numpy(), episode, step, state, outcome, action, reward, next_state
     )
 
-    gaps = {name: getattr(log, name) < 0 for name in CELL[1:]}
+    gaps = {"state": state < 0, "outcome": outcome < 0, "action": action < 0}
     gaps["reward"] = np.isnan(reward) & (not known_payoffs)
     if model.discount is None:  # with a discount, a log just stops
         gaps["next_state, with no row for the next step,"] = (next_state < 0) & (step < horizon - 1)

@@ -60,24 +60,24 @@ def read_model(
     shape = tuple(map(len, axes.values()))
     if discount is not None and shape[0] > 1:
         sheet.fail(None, "a discounted problem repeats one step for ever, so drop the steps")
-    leads_on = (np.arange(shape[0]) < shape[0] - 1) | (discount is not None)
+    has_next_step = (np.arange(shape[0]) < shape[0] - 1) | (discount is not None)
     exists = np.broadcast_to(payoffs.exists, shape[:2])
     available = np.broadcast_to(payoffs.available, (*shape[:2], shape[3]))
 
     stationary = set() if "step" in sheet else {"prior", "receiver", "sender", "transition"}
     if transitions is None:
-        if leads_on.any() and shape[1] > 1 and not learned:
+        if has_next_step.any() and shape[1] > 1 and not learned:
             mend = "so a table of transitions is needed too"
             sheet.fail(None, f"it has several states and steps, {mend}")
         moves = np.array(1 / shape[1])
-    elif not leads_on.any():
+    elif not has_next_step.any():
         mend = "Add steps, a horizon or a discount"
         sheet.fail(None, f"it has one step, so transitions lead nowhere. {mend}")
     else:
         given = Sheet(
             transitions, "table of transitions", ("next_state", "probability"), CELL, reading
         )
-        needed = (leads_on[:, None] & exists)[..., None, None] & available[:, :, None]
+        needed = (has_next_step[:, None] & exists)[..., None, None] & available[:, :, None]
         moves = _transition(given, axes, np.broadcast_to(needed, shape), exists)
         stationary = stationary - {"transition"} if "step" in given else stationary | {"transition"}
     return Model(

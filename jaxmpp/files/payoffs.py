@@ -27,6 +27,7 @@ class PayoffTable:
         self.exists = np.zeros(self.shape[:2], bool)
         self.exists[self._index[:2]] = True
         self.available = self._available()
+        self._can_occur = (self.exists[..., None] & self.available)[:, :, None]
         self._is_ruled_out = ~self.available[*self._index[:2], self._index[3]]
         self._require_each_row_once()
 
@@ -68,13 +69,13 @@ class PayoffTable:
         return self._distribution("share", "type", [self._kind], (len(self.types),))[0]
 
     def prior(self) -> list[Float[np.ndarray, "H S W"]]:
-        """Rescaled, and as typed. A state that does not exist borrows from one that does."""
+        """The prior, rescaled and as typed. A state that a step lacks copies another's."""
         tables = self._distribution("prior", "outcome", self._index[:3], self.shape[:3])
         lender = np.arange(len(self.exists)), self.exists.argmax(1)
         return [np.where(self.exists[..., None], x, x[lender][:, None]) for x in tables]
 
     def initial(self, start: str | None) -> Float[np.ndarray, " S"] | None:
-        """None if the table leaves it open."""
+        """The distribution of the first state, or None if the table does not settle it."""
         sheet, names, can_start = self.sheet, self.axes["state"], self.exists[0]
         if start is not None:
             is_it = np.array([x.casefold() == str(start).strip().casefold() for x in names])
@@ -103,11 +104,8 @@ class PayoffTable:
 
     def _filled(self, table: np.ndarray) -> np.ndarray:
         """A cell that cannot occur copies one that can, so that it widens no range."""
-        can_occur = np.broadcast_to(
-            (self.exists[..., None] & self.available)[:, :, None], self.shape
-        )
-        least = np.where(can_occur, table, np.inf).min(-1, keepdims=True)
-        return np.where(can_occur, table, np.where(np.isfinite(least), least, least.min()))
+        least = np.where(self._can_occur, table, np.inf).min(-1, keepdims=True)
+        return np.where(self._can_occur, table, np.where(np.isfinite(least), least, least.min()))
 
     def _available(self) -> Bool[np.ndarray, "H S A"]:
         sheet, (step, state, _, action) = self.sheet, self._index
@@ -126,8 +124,7 @@ class PayoffTable:
         index, shape = (self._kind, *self._index), (len(self.types), *self.shape)
         what = " and ".join(column for column in columns if column in sheet)
         sheet.require_distinct(np.ravel_multi_index(index, shape), what)
-        is_missing = np.broadcast_to((self.exists[..., None] & self.available)[:, :, None], shape)
-        is_missing = is_missing.copy()
+        is_missing = np.broadcast_to(self._can_occur, shape).copy()
         is_missing[index] = False
         if is_missing.any():
             cell = np.argwhere(is_missing)[0]

@@ -17,6 +17,7 @@ from jaxmpp.files.numerals import Numerals
 
 Source: TypeAlias = str | os.PathLike | pd.DataFrame | Mapping[str, Any] | Sequence[Mapping]
 _NUMERIC = ("prior", "receiver", "sender", "initial", "share", "probability", "reward")
+_MOST_LISTED = 12
 _ALIASES = {"action_taken": "action", "next": "next_state", "nextstate": "next_state"}
 _TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 
@@ -48,8 +49,8 @@ def tidy(label: object) -> str:
     return re.sub(f"^'(?={FORMULA_START})", "", " ".join(label.split()))  # as our exports guard it
 
 
-def listed(items: Sequence, most: int = 12) -> str:
-    return ", ".join(map(repr, items[:most])) + ", ..." * (len(items) > most)
+def listed(items: Sequence) -> str:
+    return ", ".join(map(repr, items[:_MOST_LISTED])) + ", ..." * (len(items) > _MOST_LISTED)
 
 
 class Sheet:
@@ -252,7 +253,7 @@ class Sheet:
             reasons = reasons[reasons != reason]
 
 
-def _as_frame(source: Any, role: str) -> pd.DataFrame:
+def _as_frame(source: Source, role: str) -> pd.DataFrame:
     if isinstance(source, Mapping) and not any(map(pd.api.types.is_list_like, source.values())):
         source = [source]
     if isinstance(source, pd.DataFrame | Mapping) or (

@@ -1,4 +1,4 @@
-"""What an economist asks of a scheme."""
+"""A scheme's posteriors, responses and values, and a problem's constants of regularity."""
 
 from typing import Any, NamedTuple
 
@@ -22,14 +22,14 @@ class Explanation(NamedTuple):
 
     Attributes:
         signal_probabilities: How often each signal is sent.
-        posteriors: His belief after each signal, or the prior if it is never sent.
+        posteriors: The receiver's belief after each signal, or the prior if it is never sent.
         obeyed: Whether he follows each recommendation. None if the signals recommend nothing.
         response: The action that he takes on each signal. With `Types`, this and `obeyed` have a
             column for each type.
-        sender_value: Her expected payoff.
-        receiver_value: His, averaged over the types.
+        sender_value: The sender's expected payoff.
+        receiver_value: The receiver's, averaged over the types.
         full_information: Her payoff if she revealed the outcome, with ties going her way.
-        no_information: Her payoff if she said nothing, likewise.
+        no_information: Her payoff if she said nothing, with ties going her way.
     """
 
     signal_probabilities: Float[Array, "... M"]

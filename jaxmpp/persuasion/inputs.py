@@ -55,7 +55,7 @@ def checked_mask(available: Any, **axes: int) -> Any:
     return available
 
 
-def checked_set(robust: Any, outcomes: int, align: Alignment) -> RobustSet:
+def checked_set(robust: object, outcomes: int, align: Alignment) -> RobustSet:
     if not isinstance(robust, RobustSet) or isinstance(robust, type):
         raise TypeError(f"robust is {robust!r}, but it must be an L1Ball, Intervals or Priors.")
     kind = type(robust).__name__

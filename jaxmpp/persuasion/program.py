@@ -88,7 +88,7 @@ class Program:
         return gain - materialize(largest(gain, 1))[:, None]
 
     def normalised(self) -> tuple["Program", Float[Array, "*batch"]]:
-        """An equivalent program, and its unit: the stakes.
+        """An equivalent program whose gains are in units of the `stakes`, and that unit.
 
         Full revelation is worth -1 in it, and the sender's own choice 0, unless they are equal.
         """
@@ -128,7 +128,7 @@ def repair(
 
 
 def _share(kept: PerConstraint, terms: Terms) -> PerConstraint:
-    """Of a sum of terms, the share of all but the part `kept` that leaves it non-negative."""
+    """The factor by which the terms other than `kept` must shrink for a non-negative sum."""
     slack = total(terms)
     share = kept / (kept - slack)
     share = jnp.where(share > _tiny(share) ** (1 / 3), share, 0)

@@ -1,4 +1,4 @@
-"""Whether the least doubt about the prior can rule an action out."""
+"""Whether an arbitrarily small error in the prior can make an action unpersuasive."""
 
 import numpy as np
 from jaxtyping import Bool, Float
