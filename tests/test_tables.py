@@ -93,7 +93,7 @@ def test_where_no_decimals_will_do_the_policy_is_in_fractions():
     found = mp.design(table)
     assert found.scheme.loc[1, ["numerator", "denominator"]].tolist() == [3, 7]
     assert exact_gain(table, found.scheme) == 0
-    assert "3/7" in found.sections()[1][1].probability.tolist()
+    assert "3/7" in list(found.sections())[1][1].probability.tolist()
     assert mp.audit(table, found.scheme).value == pytest.approx(0.6)
 
 
@@ -186,7 +186,7 @@ def test_the_markets_optimum_is_brittle_and_says_so():
     for signs in itertools.product([0.99, 1.01], repeat=7):
         tilted = MARKET._replace(prior=MARKET.prior * signs)
         np.testing.assert_allclose(tilted.answered(sturdier.policy[0]), sturdier.policy[0])
-    assert set(found.sections()[0][1].step) == {"1-4"}
+    assert set(next(found.sections())[1].step) == {"1-4"}
     assert value_by_margin(found.task)[0.5][0] == pytest.approx(47.335, abs=1e-3)
 
 

@@ -34,7 +34,7 @@ class Audit(Findings):
         more = {} if self.is_sturdy is None else {"sturdy": self.is_sturdy[..., None]}
         return frames.signal_frame(self.model, self.rule, self.play, **more)
 
-    def _own_sections(self) -> Iterator[Section]:
+    def sections(self) -> Iterator[Section]:
         yield (
             "What receivers do on each signal, and what they gain by deviating:",
             as_text(self._rounded_signals()),
@@ -48,6 +48,7 @@ class Audit(Findings):
         }
         lines = [f"{name + ':':24} {figure(x)}" for name, x in rows.items()]
         yield "\n".join(["As estimated from the log:"] * bool(self.confidence) + lines), None
+        yield from self._log_sections({})
 
 
 def audit(

@@ -85,7 +85,7 @@ class Design(Findings):
 
         return plot_policy(self.model.env(), self.policy, self.model.exists)
 
-    def _own_sections(self) -> Iterator[Section]:
+    def sections(self) -> Iterator[Section]:
         scheme, task = self.scheme.query("probability > 0"), self.task
         if "numerator" in scheme:
             exact = (
@@ -122,12 +122,11 @@ class Design(Findings):
                 None,
             )
         yield from sensitivity_sections(self.sensitivity)
-
-    def _estimates_by_name(self) -> dict[str, tuple[float | None, Interval | None]]:
-        return super()._estimates_by_name() | {
+        references = {
             "full information": (self.full_information, self.full_information_interval),
             "no information": (self.no_information, self.no_information_interval),
         }
+        yield from self._log_sections(references)
 
 
 def design(
@@ -180,7 +179,8 @@ def design(
         raise ValueError("receiver_floor needs receivers of one type. Use a margin instead.")
     task = replace(free, limits=limits, receiver_floor=receiver_floor)
     model, evaluator, (rule, decimals, fractions) = task.model, task.evaluator, task.rounded_best
-    optimum = free.best_value if limits or receiver_floor is not None else None
+    is_limited = limits or receiver_floor is not None
+    optimum = evaluator.play(free.best[0]).sender if is_limited else None
     play, full, none = (evaluator.play(x) for x in (rule, revealing(model), silent(model)))
     return Design(
         **findings(task, rule, play, optimum),

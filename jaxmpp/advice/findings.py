@@ -105,25 +105,18 @@ class Findings:
         title = f"Policy {type(self).__name__.lower()}"
         write_page(path, title, sections, self.task, (self.estimate, self.receiver_value))
 
-    def sections(self) -> list[Section]:
+    def sections(self) -> Iterator[Section]:
         """The findings in paragraphs and short tables, for the terminal and for the page."""
-        sections = list(self._own_sections())
-        if self.task.plausible:
-            estimates = self._estimates_by_name()
-            sections += log_sections(
-                self.task.plausible, estimates, self.value, self.receiver_value
-            )
-        return sections
-
-    def _own_sections(self) -> Iterator[Section]:
         raise NotImplementedError
 
-    def _estimates_by_name(self) -> dict[str, tuple[float | None, Interval | None]]:
-        return {
+    def _log_sections(self, more: dict[str, tuple]) -> Iterator[Section]:
+        estimates = {
             "this policy": (self.estimate, self.interval),
             "the logged policy": (self.logged, self.logged_interval),
             "the uplift": (self.uplift, self.uplift_interval),
         }
+        if plausible := self.task.plausible:
+            yield from log_sections(plausible, estimates | more, self.value, self.receiver_value)
 
     def _rounded_signals(self) -> pd.DataFrame:
         """`signals` without the tiny payoffs that rounding a policy leaves."""

@@ -57,10 +57,6 @@ class Task:
         q, groups = self.model.q(value - value[:, :1]), sharing(self.model, self.limits)
         return rounded(self.model, self.demands, self.best[0], q, groups)
 
-    @property
-    def best_value(self) -> float:
-        return self.evaluator.play(self.best[0]).sender
-
     def _with_floor(self, model: Model) -> tuple[Rule, bool]:
         if self.receiver_floor is None:
             return self._with_limits(model)

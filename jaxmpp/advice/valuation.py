@@ -19,7 +19,7 @@ from jaxmpp.model.signals import Signals
 from jaxmpp.model.tabular import TabularEnv
 from jaxmpp.persuasion.robust import Intervals
 from jaxmpp.planning.backward import Plan
-from jaxmpp.planning.discounted import plan_discounted, uninformed_values
+from jaxmpp.planning.discounted import plan_discounted, with_foresight
 from jaxmpp.planning.evaluate import evaluate
 from jaxmpp.planning.optimal import plan
 from jaxmpp.solvers.methods import ExactLP, Knapsack, Pivoting, Solver
@@ -105,19 +105,10 @@ class Evaluator:
             np.take_along_axis(x.reshape(*model.exists.shape, types, width), column, 3)
             for x in (found.response.argmax(-1), found.obeyed)
         )
-        answers = np.einsum(
-            "k,hskna->hsna", model.shares, response[..., None] == np.arange(actions)
-        )
-        taken = rule.scheme @ answers
-        his = sum(
-            share
-            * (
-                model.prior[..., None] * rule.scheme * np.take_along_axis(own, acts[:, :, None], 3)
-            ).sum((2, 3))
-            for share, own, acts in zip(
-                model.shares, model.receiver, np.moveaxis(response, 2, 0), strict=True
-            )
-        )
+        is_taken = response[..., None] == np.arange(actions)
+        taken = rule.scheme @ np.einsum("k,hskna->hsna", model.shares, is_taken)
+        joint = (model.prior[..., None] * rule.scheme)[:, :, None] @ is_taken
+        his = np.einsum("k,hskwa,khswa->hs", model.shares, joint, model.receiver)
         return Play(
             sender=float(found.value[0] @ model.initial),
             receiver=float((found.visits * his).sum()),
@@ -197,6 +188,6 @@ def silent(model: Model) -> Rule:
 def far_sighted(model: Model, receiver_discount: float) -> Model:
     """The model with receivers who plan ahead, but expect no more advice."""
     with jax.enable_x64(True):
-        values = np.asarray(uninformed_values(_env(model), float(receiver_discount)))
+        values = np.asarray(with_foresight(_env(model), float(receiver_discount))[1])
     ahead = [receiver_discount * model.transition @ (value - value.min()) for value in values]
     return replace(model, foresight=np.stack(ahead))

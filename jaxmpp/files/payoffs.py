@@ -40,10 +40,7 @@ class PayoffTable:
             f"outcomes × {name}": (outcomes * columns, _MOST_SCHEME_CELLS),
             "actions": (actions, _MOST_ACTIONS),
         }
-        for name, (size, limit) in sizes.items():
-            if size > limit:
-                cause = f"it has {size:,} {name}, and the limit is {limit:,}. Merge similar ones"
-                self.sheet.fail(None, cause)
+        self.sheet.require_sizes(sizes, "Merge similar ones")
         require_size(steps, states, outcomes, columns)
 
     def receiver(self) -> Float[np.ndarray, "K H S W A"]:

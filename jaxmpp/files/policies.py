@@ -43,10 +43,7 @@ def read_policy(source: Source, model: Model, reading: Reading) -> Rule:
             _MOST_CELLS,
         ),
     }
-    for name, (size, limit) in sizes.items():
-        if size > limit:
-            mend = "Merge some signals, or audit fewer steps"
-            sheet.fail(None, f"it has {size:,} {name}, and the limit is {limit:,}. {mend}")
+    sheet.require_sizes(sizes, "Merge some signals, or audit fewer steps")
     needed = np.broadcast_to(model.exists[..., None], model.prior.shape)
     what = "signal probabilities"
     scheme = cells.distributions(sheet, what, model.axes, CELL[:3], signal, len(names), needed)

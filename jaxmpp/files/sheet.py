@@ -195,6 +195,12 @@ class Sheet:
             cause = f"it is a duplicate of row {first}, with the same {what}. Keep one of them"
             self.fail(is_repeat, cause)
 
+    def require_sizes(self, sizes: Mapping[str, tuple[int, int]], mend: str) -> None:
+        """`sizes` gives the number of each thing, and its limit."""
+        for name, (size, limit) in sizes.items():
+            if size > limit:
+                self.fail(None, f"it has {size:,} {name}, and the limit is {limit:,}. {mend}")
+
     def _drop(self, mask: np.ndarray) -> None:
         if mask.any():
             self.frame, self._coded = self.frame[~mask], {}

@@ -1,7 +1,7 @@
 """A user's one-shot problem: matched by label, checked, and made ready for float32."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +13,10 @@ from jaxmpp.persuasion.population import Types, checked_types
 from jaxmpp.persuasion.robust import RobustSet
 
 
-class Tables(NamedTuple):
-    prior: Any
-    receiver: Any
-    sender: Any
-    available: Any
-
-
 def checked_tables(
     prior: Any, receiver: Any, sender: Any, available: Any = None, align: Alignment | None = None
-) -> Tables:
-    """The arrays, in the order of the receiver's labels if he has any."""
+) -> tuple:
+    """The four arguments as checked arrays, in the order of the receiver's labels if any."""
     align = align or Alignment()
     if isinstance(receiver, Types):
         shares = align("receiver.shares", receiver.shares, "types")
@@ -45,7 +38,7 @@ def checked_tables(
     sender = checks.payoffs("sender", sender, outcomes=len(prior), actions=actions)
     if available is not None:
         available = checked_mask(align("available", available, "actions"), actions=actions)
-    return Tables(prior, receiver, sender, available)
+    return prior, receiver, sender, available
 
 
 def checked_mask(available: Any, **axes: int) -> Any:

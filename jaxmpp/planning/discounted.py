@@ -44,7 +44,7 @@ def plan_discounted(
     require_solver(solver)
     checks.require_between("receiver_discount", receiver_discount, 0, 0.9999)
     if checks.is_traced(receiver_discount) or receiver_discount:
-        env = with_foresight(env, receiver_discount)
+        env, _ = with_foresight(env, receiver_discount)
     return discounted_plan(env, discount, solver, *checked_safeguards(env, margin, robust))
 
 
@@ -122,46 +122,30 @@ def discounted_plan(
 
 
 @jit
-def with_foresight(env: TabularEnv, receiver_discount: ArrayLike) -> TabularEnv:
-    """Add to each type's payoff what he expects to earn afterwards, without signals."""
-    available = env.public.available
+def with_foresight(
+    env: TabularEnv, receiver_discount: ArrayLike
+) -> tuple[TabularEnv, Float[Array, "K S"]]:
+    """Add to each type's payoff what he expects to earn afterwards, without signals.
 
-    def far_sighted(payoffs: Float[Array, "1 S W A"], value: Float[Array, " S"]) -> Array:
-        gain = _for_receiver(env, payoffs).q(jnp.int32(0), value * receiver_discount).gain
-        return (gain if available is None else ruled_out(gain, available[0]))[None]
+    Also returns what each state is then worth to each type, up to a constant.
+    """
+    available, prior = env.public.available, env.priors[0, ..., None]
+    is_allowed = jnp.broadcast_to(True if available is None else available, env.usable.shape)
 
-    values = uninformed_values(env, receiver_discount)
-    payoffs = jax.vmap(far_sighted)(each_type(env.receiver), values)
-    usable = jnp.broadcast_to(True if available is None else available, env.usable.shape)
+    def best_without_signals(q: SplitQ) -> tuple[Joint, None]:
+        means = jnp.where(is_allowed[0, 0], (prior * q.gain).sum(1), -jnp.inf)
+        chosen = jax.nn.one_hot(means.argmax(1), means.shape[1], dtype=prior.dtype)
+        return prior * chosen[:, None], None
+
+    def of_type(payoffs: Float[Array, "1 S W A"], offset: Float[Array, "1 S W"]) -> tuple:
+        # The planner solves the receiver's own problem if his payoffs stand in for the sender's.
+        his = replace(env, sender=payoffs, origin=jnp.zeros_like(env.origin), usable=is_allowed)
+        with_offset = replace(his, sender_residue=jnp.zeros_like(payoffs) + offset[..., None])
+        value = policy_iteration(with_offset, receiver_discount, best_without_signals).value.rest
+        his = replace(his, sender_residue=jnp.zeros_like(payoffs))
+        gain = his.q(jnp.int32(0), value * receiver_discount).gain
+        return (gain if available is None else ruled_out(gain, available[0]))[None], value
+
+    payoffs, values = jax.vmap(of_type)(each_type(env.receiver), env.receiver_offset)
     public = replace(env.public, known_receiver=with_payoffs(env.receiver, payoffs))
-    return replace(env, public=public, hidden_receiver=None, usable=usable)
-
-
-@jit
-def uninformed_values(env: TabularEnv, receiver_discount: ArrayLike) -> Float[Array, "K S"]:
-    """Each type's optimal value in each state if he gets no signals, up to a constant."""
-    prior = env.priors[0, ..., None]
-
-    def of_type(payoffs: Float[Array, "1 S W A"], offset: Float[Array, "1 S W"]) -> Array:
-        his = _for_receiver(env, payoffs, offset[..., None])
-
-        def best_action(q: SplitQ) -> tuple[Joint, None]:
-            means = jnp.where(his.usable[0, 0], (prior * q.gain).sum(1), -jnp.inf)
-            chosen = jax.nn.one_hot(means.argmax(1), means.shape[1], dtype=prior.dtype)
-            return prior * chosen[:, None], None
-
-        return policy_iteration(his, receiver_discount, best_action).value.rest
-
-    return jax.vmap(of_type)(each_type(env.receiver), env.receiver_offset)
-
-
-def _for_receiver(env: TabularEnv, payoffs: Array, offset: ArrayLike = 0) -> TabularEnv:
-    """The environment in which the planner earns a receiver's `payoffs + offset`."""
-    available = env.public.available
-    return replace(
-        env,
-        sender=payoffs,
-        sender_residue=jnp.zeros_like(payoffs) + offset,
-        origin=jnp.zeros_like(env.origin),
-        usable=jnp.ones_like(env.usable[:1]) if available is None else available[None],
-    )
+    return replace(env, public=public, hidden_receiver=None, usable=is_allowed), values
