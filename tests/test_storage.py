@@ -3,6 +3,7 @@ import functools
 import itertools
 import json
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 
 import jaxmpp as mp
+from jaxmpp.core.disk import read_archive
 from jaxmpp.sweeps import blocks
 from jaxmpp.sweeps.storage import Folder
 from tests import cases
@@ -136,6 +138,57 @@ def test_what_does_not_belong_is_named_and_never_mixed_in(tmp_path):
             mp.load(here)
     (here / "study.json").unlink()
     assert gamble(here, seeds=4).equals(first)
+
+
+def flipped(path, bits):
+    """Leaves the file with each of these bits flipped in turn."""
+    whole = path.read_bytes()
+    for bit in bits:
+        content = bytearray(whole)
+        content[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(content)
+        yield
+
+
+@pytest.mark.parametrize("skip", [None, "state."])
+def test_any_flipped_bit_of_an_archive_is_named_or_changes_nothing(tmp_path, skip):
+    # The last array is longer than zipfile reads ahead, so its checksum comes after its header.
+    arrays = {"state.0": np.int8(1), "state.1": np.int8(2), "metric": np.arange(999.0)}
+    np.savez(path := tmp_path / "run.npz", **arrays)
+    whole, size = read_archive(path, "", skip), path.stat().st_size
+    assert len(whole) == (1 if skip else 3)
+    for _ in flipped(path, [*range(8 * 600), *range(8 * (size - 220), 8 * size)]):
+        try:
+            found = read_archive(path, "", skip)
+        except ValueError as error:
+            assert f"{path} is damaged" in str(error)
+        else:
+            assert pickle.dumps(found) == pickle.dumps(whole)
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [("sweep-1", "blocks/*"), ("sweep-2", "runs/a*"), ("sweep-2", "study.json")],
+)
+def test_a_folder_with_a_flipped_bit_opens_whole_or_names_the_file(tmp_path, name, pattern):
+    folder = shutil.copytree(STORED / name, tmp_path / name)
+    (path,), whole = folder.glob(pattern), mp.load(folder)
+    bits = 8 * path.stat().st_size
+    for _ in flipped(path, [*range(0, bits, bits // 99), *range(bits - 4000, bits, 13)]):
+        try:
+            assert mp.load(folder).identical(whole)
+        except ValueError as error:
+            assert str(path) in str(error)
+
+
+def test_a_saved_learner_with_a_flipped_bit_is_named(tmp_path):
+    path = Path(shutil.copy(STORED / "learner-2-shop.npz", tmp_path))
+    learner = mp.Online(STORED.parents[1] / "examples" / "shop.csv", (0, 8), horizon=4)
+    directory = path.read_bytes().index(b"PK\1\2")
+    # In the first entry's name, and in the length of its comment, which then hides the others.
+    for _ in flipped(path, [8 * (directory + 46), 8 * (directory + 33) + 7]):
+        with pytest.raises(ValueError, match=f"{path.name} is damaged"):
+            learner.restore(path)
 
 
 def test_a_disk_that_cannot_lock_is_named(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Files that are written whole or not at all, and read with their damage named."""
 
 import contextlib
+import io
 import os
 import uuid
 import zipfile
@@ -29,18 +30,25 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
 
 
 def read_archive(path: Path, mend: str, skip: str | None = None) -> dict[str, np.ndarray]:
-    """Every array whose name does not start with `skip`. The archive's checksums find damage."""
+    """Every array whose name does not start with `skip`.
+
+    `np.load` would miss some damage: it trusts the archive's directory, and an array's header
+    before its checksum.
+    """
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-            return {name: archive[name] for name in archive if not (skip and name.startswith(skip))}
-    except FileNotFoundError:
+        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+            file.seek(-12, os.SEEK_END)  # the directory's count of entries, which zipfile ignores
+            if int.from_bytes(file.read(2), "little") != min(len(archive.infolist()), 0xFFFF):
+                raise ValueError("its directory is incomplete")
+            arrays = {}
+            for entry in archive.infolist():
+                with archive.open(entry) as member:  # this compares the two copies of its name
+                    name = entry.filename.removesuffix(".npy")
+                    if not (skip and name.startswith(skip)):
+                        content = io.BytesIO(member.read())
+                        arrays[name] = np.lib.format.read_array(content, allow_pickle=False)
+            return arrays
+    except (FileNotFoundError, MemoryError):
         raise
-    except (
-        zipfile.BadZipFile,
-        OSError,
-        ValueError,
-        EOFError,
-        NotImplementedError,
-        RuntimeError,
-    ) as error:
+    except Exception as error:  # each decompressor has errors of its own
         raise ValueError(f"{path} is damaged ({error}). {mend}") from None
