@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import jaxmpp as mp
-from jaxmpp.cli.app import keep_compiled_programs, main
+from jaxmpp.cli.app import configure_jax, keep_compiled_programs, main
 from jaxmpp.cli.study_file import learner_kinds
 from jaxmpp.core import checks
 
@@ -126,6 +126,30 @@ def test_compiled_programs_are_kept_only_in_a_private_folder(tmp_path, monkeypat
     folder.chmod(0o777)
     keep_compiled_programs()
     assert "JAX_COMPILATION_CACHE_DIR" not in os.environ
+
+
+def test_the_cache_takes_entries_after_a_script_has_used_its_folder(tmp_path):
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    as_command = "from jaxmpp.cli.app import configure_jax; configure_jax()"
+    as_script = (
+        f"import os; os.environ['JAX_COMPILATION_CACHE_DIR'] = {str(tmp_path / 'jaxmpp')!r}\n"
+        "os.environ['JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS'] = '0'"
+    )
+    (tmp_path / "jaxmpp").mkdir(0o700)
+    for count, start in enumerate((as_script, as_command, as_script), 1):
+        program = f"{start}\nimport jax; jax.jit(lambda x: x + {count})(1)"
+        subprocess.run([sys.executable, "-W", "error", "-c", program], env=environment, check=True)
+        assert len(list(tmp_path.glob("jaxmpp/*-cache"))) == count
+
+
+@pytest.mark.parametrize(
+    ("given", "used"), [("cuda", "cuda,cpu"), ("cpu,cuda", "cpu,cuda"), ("", "")]
+)
+def test_a_command_has_a_cpu_device_beside_the_chosen_one(monkeypatch, given, used):
+    monkeypatch.setattr(os, "environ", {"JAX_PLATFORMS": given, "JAX_COMPILATION_CACHE_DIR": ""})
+    configure_jax()
+    assert os.environ["JAX_PLATFORMS"] == used
 
 
 def test_envs_lists_every_name_with_its_settings(command):

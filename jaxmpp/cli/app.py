@@ -35,6 +35,13 @@ for command in (
 
 
 @app.callback()
+def configure_jax() -> None:
+    keep_compiled_programs()
+    # HiGHS's callback needs a CPU device. The first platform in the list stays the default.
+    if (platforms := os.environ.get("JAX_PLATFORMS")) and "cpu" not in platforms.split(","):
+        os.environ["JAX_PLATFORMS"] = f"{platforms},cpu"
+
+
 def keep_compiled_programs() -> None:
     # JAX reads these settings as it is imported. An empty folder name turns its cache off.
     if "jax" in sys.modules or "JAX_COMPILATION_CACHE_DIR" in os.environ:
@@ -46,6 +53,15 @@ def keep_compiled_programs() -> None:
             os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
             os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**30))
+            _add_access_times(folder)
+
+
+def _add_access_times(folder: Path) -> None:
+    """JAX 0.10 writes none without a limit on size, and with one it fails where any is missing."""
+    names = set(os.listdir(folder))
+    for name in names:
+        if name.endswith("-cache") and (stamp := name.removesuffix("cache") + "atime") not in names:
+            (folder / stamp).touch()  # an empty one is the oldest, and is evicted first
 
 
 def _is_private(folder: Path) -> bool:

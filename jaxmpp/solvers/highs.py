@@ -19,6 +19,7 @@ def solved(
     scaled: Scaled, prices: PerConstraint, wanted: Bool[Array, " B"], threshold: Float[Array, ""]
 ) -> tuple[Scheme, PerConstraint, Int[Array, " B"]]:
     """As `simplex.pivoted`, though HiGHS takes no start and chooses its own pivots."""
+    _require_cpu()
     program, most = scaled.program, scaled.most
     # A huge help can make HiGHS give up. A retry counts less of it, which errs on the safe side.
     weights = jnp.minimum(scaled.weights * most[:, :, None], jnp.where(threshold == 1, 1e11, 1e5))
@@ -31,6 +32,18 @@ def solved(
     *found, pivots = jax.pure_callback(_solve_batch, (*like, counts), wanted, *tables)
     scheme, prices = (jax.lax.bitcast_convert_type(x, most.dtype) for x in found)
     return scheme, prices / scaled.harm, pivots
+
+
+def _require_cpu() -> None:
+    """JAX puts a callback's arguments on a CPU device, and without one fails only as it runs."""
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError:
+        platforms = jax.config.values["jax_platforms"]
+        raise ValueError(
+            "HiGHS, which solves for ExactLP and for large problems, needs JAX's CPU device. "
+            f"Set JAX_PLATFORMS={platforms},cpu before JAX starts."
+        ) from None
 
 
 def _solve_batch(wanted: Array, *tables: Array) -> tuple[np.ndarray, ...]:
