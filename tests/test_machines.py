@@ -1,12 +1,18 @@
 """Several devices, and several worker processes."""
 
+import contextlib
+import dataclasses
+import functools
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
+import time
 import types
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +21,7 @@ import pytest
 import xarray as xr
 
 import jaxmpp as mp
-from jaxmpp.sweeps import quotas
+from jaxmpp.sweeps import quotas, shipping
 from jaxmpp.sweeps.cluster import Cluster
 from tests import cases
 from tests.learners import Gambler
@@ -41,9 +47,8 @@ def test_four_devices_match_one_with_a_seed_count_that_does_not_divide(tmp_path)
     xr.testing.assert_allclose(mp.load(tmp_path).regret, local.regret, rtol=1e-4)
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    """A client, and the processes of its two workers."""
+@contextlib.contextmanager
+def local_client():
     distributed = pytest.importorskip("distributed")
     local = {
         "host": "127.0.0.1",
@@ -52,10 +57,20 @@ def cluster(tmp_path_factory):
     }
     platforms = jax.config.values["jax_platforms"]
     with (
-        distributed.LocalCluster(n_workers=0, **local) as cluster,
+        distributed.LocalCluster(n_workers=0, threads_per_worker=1, **local) as cluster,
         distributed.Client(cluster) as client,
     ):
-        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        try:
+            yield client
+        finally:
+            jax.config.update("jax_platforms", platforms)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """A client, and the processes of its two workers."""
+    with local_client() as client:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
         command += ["--no-nanny", "--no-dashboard", "--nthreads=1", "--host=127.0.0.1"]
         command += ["--dashboard-address=127.0.0.1:0"]
         command += [f"--local-directory={tmp_path_factory.mktemp('dask')}"]
@@ -64,7 +79,6 @@ def cluster(tmp_path_factory):
             client.wait_for_workers(2, timeout=120)
             yield client, workers
         finally:
-            jax.config.update("jax_platforms", platforms)
             for worker in workers:
                 worker.kill()
                 worker.wait()
@@ -84,6 +98,94 @@ def test_workers_run_a_notebooks_code_as_it_is_now(cluster, monkeypatch):
         ).sel(episode=100)
         np.testing.assert_allclose(results.regret, regret, rtol=1e-4)
         np.testing.assert_allclose(results.lies, 100 * x, rtol=1e-4)
+
+
+def test_a_class_is_the_same_pytree_on_a_worker_however_it_was_registered(cluster):
+    struct, tree_util = pytest.importorskip("flax.struct"), jax.tree_util
+
+    class Plain:
+        def __init__(self, x, size):
+            self.x, self.size = x, size
+
+    class ByFunctions(Plain): ...
+
+    tree_util.register_pytree_node(
+        ByFunctions, lambda node: ([node.x], node.size), lambda size, x: ByFunctions(*x, size)
+    )
+
+    @functools.partial(tree_util.register_dataclass, data_fields=["x"], meta_fields=["size"])
+    class ByFields(Plain): ...
+
+    @tree_util.register_pytree_with_keys_class
+    class ByMethods(Plain):
+        def tree_flatten_with_keys(self):
+            return [(tree_util.GetAttrKey("x"), self.x)], self.size
+
+        @classmethod
+        def tree_unflatten(cls, size, x):
+            return cls(*x, size)
+
+    @dataclasses.dataclass
+    class Dropping:
+        x: float
+        size: int
+        note: str = ""
+
+    tree_util.register_dataclass(Dropping, ["x"], ["size"], ["note"])
+
+    @tree_util.register_static
+    @dataclasses.dataclass(frozen=True)
+    class Static:
+        x: float
+        size: int
+
+    class Node(struct.PyTreeNode):
+        x: float
+        size: int = struct.field(pytree_node=False)
+
+    class Child(Node):
+        y: float = 3.0
+
+    class Named(NamedTuple):
+        x: float
+        size: int
+
+    def described(parcel):
+        tree = jax.tree.map(lambda x: x + 1, shipping.unpacked(parcel))
+        # A class that is sent by value loses its qualified name.
+        return re.sub(r"\w+\.<locals>\.", "", str(jax.tree.flatten_with_path(tree)))
+
+    kinds = (ByFunctions, ByFields, ByMethods, Dropping, Static, Node, Child, Named)
+    parcel = shipping.packed([kind(1.0, 2) for kind in kinds])
+    assert cluster[0].submit(described, parcel).result() == described(parcel)
+
+
+def test_a_flax_learner_keeps_its_static_fields_and_its_states_on_a_worker(cluster):
+    @functools.partial(jax.tree_util.register_dataclass, data_fields=["won"], meta_fields=["size"])
+    @dataclasses.dataclass
+    class State:
+        won: jax.Array
+        size: int
+
+    struct = pytest.importorskip("flax.struct")
+
+    @struct.dataclass
+    class Learner:
+        boldness: float = 0.4
+        size: int = struct.field(pytree_node=False, default=3)
+
+        def init(self, view):
+            return State(jnp.zeros(self.size), self.size)
+
+        def plan(self, view, state, key, context):
+            won = state.won.reshape(state.size)[0]
+            return state, Gambler(self.boldness).plan(view, won, key, context)[1]
+
+        def update(self, view, state, episodes):
+            return State(Gambler().update(view, state.won, episodes), state.size)
+
+    results = gamble(None, Learner(), seeds=2, client=cluster[0])
+    np.testing.assert_array_equal(results.reward, gamble(seeds=2).reward)
 
 
 def test_a_worker_that_computes_something_else_or_has_no_gpu_is_named(cluster, monkeypatch):
@@ -123,6 +225,43 @@ def test_state_stays_on_the_workers_and_a_lost_one_changes_no_result(cluster, mo
     assert any(report is None for _, report in reports)
     between_saves = [x for x in reports if not x[0].task and x[1] and x[1].reached < 100_000]
     assert max(len(pickle.dumps(exchange)) for exchange in between_saves) < 1000
+
+
+def test_a_sweep_waits_aloud_for_an_adaptive_cluster_and_for_a_killed_workers_successor(
+    monkeypatch, capsys
+):
+    submit, orders, said = Cluster.submit, [], []
+
+    def watched(pool, job, order):
+        orders.append(order)
+        if len(orders) != 2:
+            return submit(pool, job, order)
+        said.append(capsys.readouterr().err)
+        (nanny,) = client.cluster.workers.values()
+        os.kill(nanny.pid, signal.SIGKILL)
+        while pool._homes[order.block] in client.nthreads():
+            time.sleep(0.01)
+        pool._refresh()  # the order now reaches a cluster that has no worker
+        return submit(pool, job, order)
+
+    monkeypatch.setattr(Cluster, "submit", watched)
+    monkeypatch.setattr(Cluster, "slice_seconds", 0.02)
+    with local_client() as client:
+        client.cluster.adapt(minimum=0, maximum=1)
+        results = gamble(client=client, seeds=2, workers=1)
+    assert results.equals(gamble(seeds=2, workers=1))
+    for text in (*said, capsys.readouterr().err):
+        assert text.count("Waiting for a worker") == 1
+
+
+def test_highs_without_a_cpu_device_says_what_to_set(monkeypatch):
+    def only_a_gpu(backend=None):
+        raise RuntimeError(f"Unknown backend {backend}")
+
+    monkeypatch.setattr(jax, "local_devices", only_a_gpu)
+    monkeypatch.setattr(type(jax.config), "values", jax.config.values | {"jax_platforms": "cuda"})
+    with pytest.raises(ValueError, match="Set JAX_PLATFORMS=cuda,cpu"):
+        mp.solve(np.full(7, 1 / 7), np.eye(7), np.eye(7), solver=mp.ExactLP())
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import collections
 import functools
 import time
 import uuid
-import weakref
 from concurrent import futures
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from jaxmpp.sweeps.devices import Machine
 from jaxmpp.sweeps.library import installed_digest, loaded_digest
 from jaxmpp.sweeps.pools import Bench, Report, Slice
 from jaxmpp.sweeps.programs import TracedLoop, program_for
+from jaxmpp.sweeps.progress import announce
 from jaxmpp.sweeps.series import Job
 from jaxmpp.sweeps.study import tracer
 
@@ -40,12 +40,21 @@ class Cluster:
     def __init__(self, client: Any, workers: int | None, require_gpu: bool) -> None:
         self._client, self._workers, self._token = client, workers, uuid.uuid4().hex
         self._require_gpu, self._machines = require_gpu, dict[str, Machine]()
-        self._homes: dict[int, str] = {}  # the worker that holds each block
-        self._sent = weakref.WeakSet[futures.Future]()
+        self._homes: dict[int, str] = {}  # the worker that holds each block, or "" for any
+        self._sent: dict[futures.Future, str] = {}  # each unanswered order, with its worker
         self._parcel = functools.lru_cache(maxsize=32)(_parcel)
         self._threads, self._ask_at, self._last = dict[str, int](), 0.0, 0
-        client.wait_for_workers(1)
-        self.workers()
+        self._is_waiting = False
+        # An adaptive cluster starts a worker only for a task, and keeps one that holds a result.
+        self._demand = client.submit(int, pure=False)
+        try:
+            self.workers()
+            while not self._machines:
+                time.sleep(0.1)
+                self.workers()
+        except BaseException:
+            self._demand.release()
+            raise
         self.machine = min(self._machines.values(), key=lambda machine: machine.memory)
         # The client only traces. This has no effect once JAX has started, as it has on a worker.
         if not jax.config.values["jax_platforms"]:
@@ -53,7 +62,7 @@ class Cluster:
 
     def workers(self) -> int:
         if time.monotonic() > self._ask_at:
-            self._threads, self._ask_at = self._client.nthreads(), time.monotonic() + 1
+            self._refresh()
         if joined := [address for address in self._threads if address not in self._machines]:
             for address, machine in self._run(Machine.here, workers=joined).items():
                 if self._require_gpu:
@@ -61,9 +70,22 @@ class Cluster:
                 self._machines[address] = machine
         return self._workers or max(1, sum(self._threads.values()))
 
+    def _refresh(self) -> None:
+        self._threads, self._ask_at = self._client.nthreads(), time.monotonic() + 1
+        if not self._threads and not self._is_waiting:
+            announce(f"Waiting for a worker to join Dask at {self._client.scheduler.address}.")
+        self._is_waiting = not self._threads
+        # Despite `allow_other_workers`, Dask never gives a waiting task to a worker that joins
+        # later, unless the task names that worker.
+        for sent, home in self._sent.copy().items():
+            if home and home not in self._threads:
+                sent.cancel()
+
     def submit(self, job: Job, order: Slice) -> futures.Future[Any]:
         if order.task:
-            load, self._last = collections.Counter(self._homes.copy().values()), order.task.episodes
+            self._last = order.task.episodes
+        if order.block not in self._homes:
+            load = collections.Counter(self._homes.copy().values())
             self._homes[order.block] = min(
                 self._threads,
                 key=lambda address: load[address] / self._threads[address],
@@ -76,6 +98,12 @@ class Cluster:
         received: futures.Future = futures.Future()
 
         def arrive(sent: futures.Future) -> None:
+            del self._sent[sent]
+            if sent.cancelled():
+                # Dask places it next, and so gives up on a block that kills every worker.
+                self._homes[order.block] = ""
+                received.set_result(None)
+                return
             try:
                 report, self._homes[order.block] = sent.result()
                 if report is None or report.reached == self._last:
@@ -84,8 +112,8 @@ class Cluster:
             except BaseException as error:
                 received.set_exception(error)
 
+        self._sent[sent] = home
         sent.add_done_callback(arrive)
-        self._sent.add(sent)
         return received
 
     def unfinished(self) -> dict[int, Progress]:
@@ -94,7 +122,8 @@ class Cluster:
 
     def close(self) -> None:
         if self._client.status == "running":
-            for future in list(self._sent):
+            self._demand.release()
+            for future in self._sent.copy():
                 future.cancel()
             self._client.run(_forget, self._token, on_error="ignore")
 
