@@ -133,3 +133,13 @@ def test_the_gradient_of_a_plan_passes_through_every_step(x64):
         expected = central(lambda *x: lp.backward_induction(*x)[0, 0], point, alone)
         assert abs(expected) > 1e-3
         assert (gradients[place] * direction).sum() == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("twice", [jax.hessian, lambda f: jax.grad(jax.grad(f))])
+def test_second_derivatives_pass_through_plan(twice):
+    def convicted_innocents(guilt):  # guilt / (1 - guilt)
+        tables = np.eye(2)[None], [[[0, 1], [0, 1]]], np.ones((1, 2, 2, 1)), [1.0]
+        env = mp.tabular(jnp.stack([1 - guilt, guilt]), *tables, horizon=2)
+        return mp.plan(env).policy[0, 0, 0, 1]
+
+    assert twice(convicted_innocents)(0.3) == pytest.approx(2 / 0.7**3, rel=1e-4)

@@ -4,20 +4,20 @@ import functools
 import subprocess
 import sys
 import types
+from dataclasses import replace
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.scipy.stats import logistic, norm
 from jax.tree_util import Partial
 
 import jaxmpp as mp
-from jaxmpp.core import fingerprint
-from jaxmpp.core.compiling import forget_programs, jit
-from jaxmpp.core.describing import digest
+from jaxmpp.core.compiling import jit
 from jaxmpp.runs.recording import Recorded
-from jaxmpp.sweeps import programs, trace_cache
+from jaxmpp.sweeps import programs
 from tests.learners import Counter, watch_starts
 
 ROOT = Path(__file__).parents[1]
@@ -32,6 +32,11 @@ def applied(function, x):
 @jax.jit
 def in_users_jit(x):
     return x * config.x
+
+
+@functools.cache
+def cached_table():
+    return np.ones(500)
 
 
 def scan_body(x, _):
@@ -63,6 +68,8 @@ def in_callback(x):
 
 HIDING_PLACES = {
     "an array": lambda x: x * jnp.asarray(config.table)[x.astype(int) + 250],
+    "an array behind a cache": lambda x: x * jnp.asarray(cached_table())[x.astype(int) + 250],
+    "an array in a jit of ours": lambda x: applied(Partial(HIDING_PLACES["an array"]), x),
     "a jit of the user's": in_users_jit,
     "a loop's body": lambda x: jax.lax.scan(scan_body, x, length=1)[0],
     "a batching rule": lambda x: jax.vmap(in_batching_rule)(x[None])[0],
@@ -76,7 +83,7 @@ HIDING_PLACES = {
 def test_an_edit_takes_effect_wherever_it_hides(place):
     function = Partial(HIDING_PLACES[place])
     for x in (2.0, 3.0):
-        config.x = config.table[251] = x
+        config.x = config.table[251] = cached_table()[251] = x
         assert applied(function, jnp.float32(1)) == x
 
 
@@ -172,7 +179,7 @@ def test_a_subclass_of_op4_follows_its_helper_through_our_own_jit():
 
     def traced():
         parts = mp.make("judge"), Scaled(), Recorded()
-        return programs.program_for(parts, "").facts.digest
+        return programs.program_for(parts).facts.digest
 
     found = [traced() for config.x in (1.0, 0.5, 1.0)]
     assert found[0] == found[2] != found[1]
@@ -190,34 +197,145 @@ def test_fresh_instances_follow_what_their_function_reads(tmp_path, monkeypatch)
     assert mp.load(tmp_path, study=1).regret[0, 1, -1] == pytest.approx(10, rel=1e-4)
 
 
-def test_an_upgrade_of_jax_keeps_results_unless_the_code_is_edited_too(
+def test_runs_from_another_jax_are_computed_again_unless_they_are_vouched_for(
     tmp_path, monkeypatch, capsys
 ):
-    regrets(learners_with(0.1)["config"], tmp_path)
-    monkeypatch.setattr(jax, "__version__", "9.0")
-    monkeypatch.setattr(fingerprint, "digest", lambda x: digest(["another trace", x]))
+    def starts(x, guilt=0.3, **settings):
+        started.clear()
+        env, learner = mp.make("judge", guilt=guilt), learners_with(x)["config"]
+        results = mp.sweep(env, learner, seeds=2, episodes=100, out=tmp_path, **settings)
+        assert results.regret[0, 0, -1] == pytest.approx(100 * (guilt - (1 - guilt) * x), abs=1e-3)
+        return len(started)
+
     started = watch_starts(monkeypatch)
-    for _ in range(2):  # it also rounds the prior differently
-        assert regrets(learners_with(0.1)["config"], tmp_path, 0.3 + 4e-8) == pytest.approx([23])
-    assert not started
-    assert capsys.readouterr().err.count("are kept") == 1
+    assert starts(0.1) == 2
+    monkeypatch.setattr(jax, "__version__", "9.0")
+    assert starts(0.1) == 2
+    assert "come from another JAX" in capsys.readouterr().err
+    assert starts(0.1, version="a") == 0
     monkeypatch.setattr(jax, "__version__", "9.1")
-    assert regrets(learners_with(0.4)["config"], tmp_path) == pytest.approx([2])
-    assert regrets(learners_with(0.1)["config"], tmp_path, 0.2) == pytest.approx([12])
+    assert starts(0.1, version="a") == starts(0.1, version="a") == 0
+    assert capsys.readouterr().err.count("are kept") == 1
+    assert starts(0.2, version="a") == 2  # this JAX has a trace to compare
+    monkeypatch.setattr(jax, "__version__", "9.2")
+    assert starts(0.1, 0.2, version="a") == starts(0.4, version="b") == 2
+    assert mp.load(tmp_path, study=1).regret[0, 0, -1] == pytest.approx(23)
 
 
-def test_our_own_code_is_traced_once_for_all_processes_until_it_changes(tmp_path, monkeypatch):
-    def sweep():
-        return regrets(mp.FullRevelation(), tmp_path / "run")
+def through_the_host(function):
+    def metric(env, plan, episode):
+        like = jax.ShapeDtypeStruct((), float)
+        return jax.pure_callback(lambda: np.float32(function()), like)
 
-    monkeypatch.setattr(trace_cache, "_folder", lambda: tmp_path)
-    forget_programs()
-    assert sweep() == pytest.approx([30])
-    forget_programs()
-    with monkeypatch.context() as patch:
-        patch.setattr(jax, "make_jaxpr", None)
-        assert regrets(mp.FullRevelation()) == pytest.approx([30])
-    monkeypatch.setattr(
-        mp.FullRevelation, "plan", lambda *x: (x[2], mp.Plan(np.ones((1, 1, 2, 2)) / 2))
+    return metric
+
+
+def test_a_callback_is_computed_again_unless_it_is_vouched_for(tmp_path, monkeypatch, capsys):
+    def total(**settings):
+        metrics, sizes = {"x": through_the_host(lambda: config.x)}, {"seeds": 2, "episodes": 10}
+        results = mp.sweep("judge", Counter(), metrics=metrics, out=tmp_path, **sizes, **settings)
+        return float(results.x[0, 0, -1])
+
+    assert [total() for config.x in (1.0, 2.0)] == [10, 20]
+    assert 'pass version="1"' in capsys.readouterr().err
+    assert [total(version="1") for config.x in (3.0, 4.0)] == [30, 30]
+    assert total(version="2") == 40
+    assert mp.load(tmp_path, study=1).x[0, 0, -1] == 10
+
+
+@pytest.mark.parametrize("version", [None, "1"])
+def test_learners_that_differ_only_in_a_callback_stay_apart(tmp_path, version):
+    @mp.pytree
+    class Asking(Counter):
+        ask: object = mp.static(None)
+
+        def plan(self, view, state, key, context):
+            return state, mp.Plan(view.revelation(), gap=through_the_host(self.ask)(0, 0, 0))
+
+    learners = {name: Asking(ask=lambda x=x: x) for name, x in (("one", 1), ("two", 2))}
+    results = mp.sweep("judge", learners, seeds=2, episodes=10, out=tmp_path, version=version)
+    assert results.gap[:, 0, -1].values.tolist() == [10, 20]
+    assert mp.load(tmp_path).equals(results)
+
+
+def with_link(function):
+    return mp.linear(
+        phi=lambda context: context,
+        theta=[[0.9]],
+        theta_bound=1.0,
+        link=mp.Link(function, 0.4, 0.25),
+        noise=mp.Noise.uniform(0.5),
+        psi=lambda state, outcome, action: jnp.stack([1.0 * action]),
+        gamma=[[1.0]],
+        receiver=lambda step, state, outcome, action: action * (outcome - 1),
+        actions=2,
+        contexts=[[[1.0]]],
     )
-    assert sweep() == pytest.approx([60])
+
+
+def test_two_functions_of_one_name_give_two_results():
+    first = with_link(norm.cdf)
+    link = mp.Link(logistic.cdf, 0.4, 0.25)
+    envs = {"probit": first, "logit": replace(first, public=replace(first.public, link=link))}
+    results = mp.sweep(envs, mp.FullRevelation(), seeds=1, episodes=100)
+    # Revelation sells above 1, and the optimum to twice as many.
+    above = np.array([norm.cdf(0.9), logistic.cdf(0.9)]) - 0.5
+    np.testing.assert_allclose(results.regret[:, 0, 0, -1], 100 * above, rtol=0.03)
+
+
+def test_a_sweep_follows_an_array_that_is_edited_in_place(tmp_path):
+    @mp.pytree
+    class Reading(Counter):
+        def plan(self, view, state, key, context):
+            return state, mp.Plan(view.revelation(), gap=jnp.asarray(cached_table())[0 * state])
+
+    metrics = {"read": lambda env, plan, episode: jnp.asarray(cached_table())[episode.state[0]]}
+    for cached_table()[0] in (2.0, 3.0, 2.0):
+        results = mp.sweep("judge", Reading(), seeds=2, episodes=10, metrics=metrics, out=tmp_path)
+        ran = mp.run(mp.make("judge"), Reading(), jax.random.key(0), 10)
+        assert results.gap[0, 0, -1] == results.read[0, 0, -1] == 10 * cached_table()[0]
+        assert ran.gap[-1] == 10 * cached_table()[0]
+
+
+def test_step_sees_an_edit_once_the_environment_is_rebuilt_and_else_traces_nothing():
+    traces = []
+
+    @mp.pytree
+    class Stubborn:
+        def respond(self, situation, memory):
+            traces.append(1)
+            return situation.taking(jnp.full(2, int(config.x)))
+
+    key = jax.random.key(0)
+    for config.x in (0, 1, 0):
+        env = mp.make("judge", receivers=Stubborn())
+        position = mp.reset(env, key)
+        assert mp.step(env, np.eye(2), position, key)[1].action == config.x
+        traces.clear()
+        assert mp.step(env, np.eye(2)[::-1], position, key)[1].action == config.x
+        assert not traces
+
+
+def test_looking_at_other_names_compiles_nothing_again(compilations):
+    regrets(mp.FullRevelation())
+    compilations.clear()
+    assert [getattr(mp, name) for name in dir(mp)] and mp.metrics.welfare
+    assert regrets(mp.FullRevelation()) == pytest.approx([30])
+    assert not compilations
+
+
+def test_a_subclass_that_adds_no_code_is_traced_once(monkeypatch):
+    class Mine(mp.OP4):
+        pass
+
+    judge, key = mp.make("judge"), jax.random.key(0)
+    first = mp.run(judge, Mine(), key, 10)
+    monkeypatch.setattr(jax, "make_jaxpr", None)
+    np.testing.assert_array_equal(mp.run(judge, Mine(), key, 10).regret, first.regret)
+
+
+def test_a_replaced_method_of_ours_takes_effect(tmp_path, monkeypatch):
+    assert regrets(mp.FullRevelation(), tmp_path) == pytest.approx([30])
+    silent = mp.Plan(np.ones((1, 1, 2, 2)) / 2)
+    monkeypatch.setattr(mp.FullRevelation, "plan", lambda *x: (x[2], silent))
+    assert regrets(mp.FullRevelation(), tmp_path) == pytest.approx([60])

@@ -9,8 +9,15 @@ import pandas as pd
 
 import jaxmpp as mp
 from experiments.benchmarks.studies import study
-from experiments.benchmarks.timing import duration, race, row, seconds, table, times
-from jaxmpp.core.compiling import forget_programs
+from experiments.benchmarks.timing import (
+    duration,
+    forget_programs,
+    race,
+    row,
+    seconds,
+    table,
+    times,
+)
 
 
 def sweeping(name: str, seeds: int = 64, episodes: int = 300, **sizes: int) -> Callable:

@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from typing import Any
-from unittest import mock
 
 os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
 
@@ -64,7 +63,7 @@ def jobs() -> dict[str, tuple]:
 
 def compiled(env: Any, learner: Any, seeds: int, count: int) -> Any:
     devices = get_topology_desc("h100", "cuda", topology=f"1x1x{count}", target_config=H100).devices
-    program, zero = TracedLoop((env, learner, Recorded()), "", None), np.int32(0)
+    program, zero = TracedLoop((env, learner, Recorded())), np.int32(0)
     tables, settings = leaves_of(env), leaves_of(learner)
     shared = Inputs(
         env=tables,
@@ -90,7 +89,7 @@ def main() -> None:
     counts = ("Kernels", "kB a seed", "Waits", "Exchanges", "Memory, kB a seed")
     table("An ordinary episode, as compiled for an H100", "Job", "Seeds on a device", *counts)
     for name, (env, learner, seeds, devices) in jobs().items():
-        with mock.patch.object(jax, "default_backend", lambda: "gpu"):
+        with mp.workarounds("gpu"):
             program = compiled(env, learner, seeds, devices)
         text, memory = program.as_text(), program.memory_analysis()
         kernels, moved, waits = main_loop(text)

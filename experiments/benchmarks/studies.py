@@ -8,8 +8,15 @@ import numpy as np
 import jaxmpp as mp
 from experiments.benchmarks import baseline, linear_baseline
 from experiments.benchmarks.jobs import environment
-from experiments.benchmarks.timing import duration, race, row, seconds, table, times
-from jaxmpp.core.compiling import forget_programs
+from experiments.benchmarks.timing import (
+    duration,
+    forget_programs,
+    race,
+    row,
+    seconds,
+    table,
+    times,
+)
 from jaxmpp.runs.reference import references
 
 JOBS = {  # for each environment, growth and count of episodes: the seeds and solvers to try

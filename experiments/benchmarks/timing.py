@@ -6,6 +6,15 @@ from typing import Any
 
 import jax
 
+from jaxmpp.sweeps import programs
+
+
+def forget_programs() -> None:
+    """So that the next sweep traces and compiles, as in a new process."""
+    programs._programs.clear()
+    programs._executables.clear()
+    jax.clear_caches()
+
 
 def seconds(function: Callable[[], Any]) -> float:
     began = time.perf_counter()

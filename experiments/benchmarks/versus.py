@@ -1,4 +1,4 @@
-"""This tree against a named commit, side by side: `COMMIT=54c7e0e make benchmark SECTIONS=versus`.
+"""This tree against a named commit, side by side: `COMMIT=88fbfe6 make benchmark SECTIONS=versus`.
 
 `JOBS=` keeps the jobs whose names match a regular expression.
 """
@@ -15,7 +15,7 @@ from experiments.benchmarks import jobs
 from experiments.benchmarks.timing import duration, row, seconds, table
 
 ROOT = Path(__file__).parents[2]
-COMMIT, WANTED = os.environ.get("COMMIT", "54c7e0e"), os.environ.get("JOBS", "")
+COMMIT, WANTED = os.environ.get("COMMIT", "88fbfe6"), os.environ.get("JOBS", "")
 _ROUNDS, _SECONDS = 2, 30  # at least
 _ABLATIONS = """
 import jaxmpp as mp

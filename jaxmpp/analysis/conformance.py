@@ -1,23 +1,26 @@
 """Checks that a user's own learner or environment keeps the contract that sweeps rely on."""
 
+import functools
 from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PRNGKeyArray
 
 from jaxmpp.envs.registry import make
 from jaxmpp.learners.baselines import FullRevelation
 from jaxmpp.learners.interface import Learner, require_learner, view_for
-from jaxmpp.model.drifting import require_env
-from jaxmpp.model.episode import Trajectory
-from jaxmpp.model.interface import Env
+from jaxmpp.model.episode import Position, Trajectory
+from jaxmpp.model.interface import Env, Policy, require_steady
 from jaxmpp.planning.evaluate import evaluate
 from jaxmpp.planning.optimal import optimal_plan
 from jaxmpp.runs.episodes import reset, rollout
 from jaxmpp.runs.run import run
 from jaxmpp.solvers.methods import Pivoting
+
+_WIDE = 16  # seeds
 
 
 def _expect(holds: Any, fault: str) -> None:
@@ -33,7 +36,7 @@ def _alike(compare: Any, first: Any, second: Any, fault: str) -> None:
         raise AssertionError(f"{fault}\n{error}") from None
 
 
-def _episodes(env: Env, policy: Any, start: Any, count: int, seed: int) -> Trajectory:
+def _episodes(env: Env, policy: Policy, start: Position, count: int, seed: int) -> Trajectory:
     return jax.vmap(lambda key: rollout(env, policy, key, start))(
         jax.random.split(jax.random.key(seed), count)
     )
@@ -88,14 +91,39 @@ def check_learner(learner: Learner, env: Env | None = None) -> None:
         "plan must be pure: draw randomness from its key.",
     )
     env.checked_policy(once)
+    _check_wide_batch(learner, env, start, plan.policy)
 
-    metrics = jax.vmap(lambda key: run(env, learner, key, 8))(jax.random.split(key, 2))
+    metrics = run(env, learner, key, 8)
     _expect(metrics.failures == 0, "In a short run, a policy or its gap was not finite.")
+
+
+def _check_wide_batch(learner: Learner, env: Env, start: Position, policy: Policy) -> None:
+    """A sweep maps a learner over seeds. Each seed must plan there as it does alone."""
+    view, keys = view_for(learner, env), jax.random.split(jax.random.key(1), (_WIDE, 2))
+    seen = _episodes(env, policy, start, _WIDE * 8, 2)
+    seen = jax.tree.map(lambda x: x.reshape(_WIDE, 8, *x.shape[1:]), seen)
+    copies = jax.tree.map(lambda x: jnp.stack([x] * _WIDE), learner)
+
+    def second_policy(learner: Learner, keys: PRNGKeyArray, seen: Trajectory) -> list:
+        state, _ = learner.plan(view, learner.init(view), keys[0], start.context)
+        _, plan = learner.plan(view, learner.update(view, state, seen), keys[1], start.context)
+        return jax.tree.leaves(env.checked_policy(plan.policy))
+
+    together = jax.jit(jax.vmap(second_policy))(copies, keys, seen)
+    alone = jax.jit(lambda *runs: jax.lax.map(lambda run: second_policy(*run), runs))
+    _alike(
+        functools.partial(chex.assert_trees_all_close, rtol=1e-3, atol=1e-3),
+        together,
+        alone(copies, keys, seen),
+        f"{type(learner).__name__} plans differently in a batch of {_WIDE} seeds than alone, so a "
+        "sweep would depend on its batches. Look for a custom batching rule, a callback, or a "
+        'generator such as "rbg".',
+    )
 
 
 def check_env(env: Env, episodes: int = 4000) -> None:
     """Raise an error if the environment's simulation, evaluation and plan disagree."""
-    require_env(env)
+    require_steady(env)
     start = reset(env, jax.random.key(0))
     best = optimal_plan(env, start.context, Pivoting())
     _expect(np.isfinite(best.value), "The optimal value is not finite. Look for NaN in the model.")

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import jax
 from jax.extend.core import jaxpr_as_fun
 
-from jaxmpp.core.sharding import auto_sharded, explicit_mesh, varying_as
 from jaxmpp.core.checks import is_traced
 from jaxmpp.core.fingerprint import Fingerprint
 from jaxmpp.core.recent import Recent
+from jaxmpp.core.sharding import auto_sharded, explicit_mesh, varying_as
 from jaxmpp.core.tracing import are_traces_fresh, fresh_traces, is_in_jit, kept_traces, traced
 from jaxmpp.core.user_code import has_user_code
 from jaxmpp.core.workarounds.options import compiler_options

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
-from jaxmpp.model.episode import Trajectory
 from jaxmpp.core import checks
 from jaxmpp.core.contracts import require_signature
 from jaxmpp.core.numerics import or_one, total
 from jaxmpp.core.pytree import is_node, pytree
+from jaxmpp.model.episode import Trajectory
 from jaxmpp.model.no_regret import NoRegret
 from jaxmpp.persuasion import responses
 

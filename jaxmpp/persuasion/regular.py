@@ -38,7 +38,7 @@ def _best_leads(leads: Float[np.ndarray, "n W A"]) -> Float[np.ndarray, " n"]:
     highest = np.where(np.pad(is_possible, ((0, 0), (0, 1)), constant_values=True), 1.0, 0)
     found = optimize.linprog(
         np.tile(-1.0 * is_lead, count),
-        A_ub=sparse.block_diag([np.c_[-case.T, np.ones(actions)] for case in leads]),
+        A_ub=sparse.block_diag([sparse.coo_array(np.c_[-x.T, np.ones(actions)]) for x in leads]),
         b_ub=np.zeros(count * actions),
         A_eq=sparse.kron(sparse.eye(count), [1.0 * ~is_lead]),
         b_eq=np.ones(count),

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxmpp.core.sharding import on_each_device
 from jaxmpp.core import checks
 from jaxmpp.core.compiling import jit
+from jaxmpp.core.sharding import on_each_device
 from jaxmpp.core.workarounds.lanes import preferring_lanes
 from jaxmpp.learners.interface import (
     Learner,

@@ -3,9 +3,11 @@
 Each rule is linear in the change of the program, so forward and reverse mode both work.
 """
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from jaxmpp.core.numerics import largest, matmul, or_one, total
@@ -13,9 +15,15 @@ from jaxmpp.persuasion.program import RUINOUS, PerConstraint, Program, Scheme
 from jaxmpp.solvers.primal_dual import Smoothed
 
 
-def zero_like(x: Array) -> Array | np.ndarray:
-    """The tangent of something that does not move."""
-    return jnp.zeros_like(x) if x.dtype.kind == "f" else np.zeros(x.shape, jax.dtypes.float0)
+def keeping_rule(function: Callable) -> Callable:
+    """A `custom_jvp` function whose rule is still there for a second derivative.
+
+    As JAX differentiates a scan, it strips the outermost rule off each call in it, but does not
+    look inside a checkpoint.
+    """
+    wrapped = jax.custom_jvp(jax.checkpoint(function, prevent_cse=False))
+    wrapped.defjvp(functools.partial(jax.jvp, function))
+    return wrapped
 
 
 def of_value(
@@ -60,7 +68,8 @@ def of_solution(
     )
     normals = (root[:, :, None] * within_support(normals)).reshape(scheme.size, -1)
     with jax.default_matmul_precision("highest"):
-        inverse = jnp.linalg.pinv(normals, rtol=100 * float(jnp.finfo(scheme.dtype).eps))
+        cutoff = 100 * float(jnp.finfo(scheme.dtype).eps)
+        inverse = keeping_rule(functools.partial(jnp.linalg.pinv, rtol=cutoff))(normals)
 
     push = (root * within_support(d_marginal[:, :, None])[:, :, 0]).ravel()
     d_joint = -matmul((d_slack / size).ravel(), inverse)

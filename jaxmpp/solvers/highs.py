@@ -29,7 +29,9 @@ def solved(
         lambda x: jax.lax.bitcast_convert_type(x, np.uint8), (tables, (most, prices))
     )
     counts = jax.ShapeDtypeStruct(wanted.shape, np.int32)
-    *found, pivots = jax.pure_callback(_solve_batch, (*like, counts), wanted, *tables)
+    *found, pivots = jax.pure_callback(
+        _solve_batch, (*like, counts), wanted, *tables, vmap_method="sequential"
+    )
     scheme, prices = (jax.lax.bitcast_convert_type(x, most.dtype) for x in found)
     return scheme, prices / scaled.harm, pivots
 

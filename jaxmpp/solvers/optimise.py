@@ -11,8 +11,8 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxmpp.core.sharding import on_each_device
 from jaxmpp.core.numerics import total
+from jaxmpp.core.sharding import on_each_device
 from jaxmpp.core.user_code import is_ours
 from jaxmpp.core.workarounds.tiles import tiled
 from jaxmpp.persuasion.problem import Problem
@@ -98,8 +98,7 @@ def _optimum(
 
 @_optimum.defjvp
 def _from_optimality(drafts: bool, primals: tuple, tangents: tuple) -> tuple[Optimum, Optimum]:
-    # Inside a scan, JAX would otherwise drop this rule, which a second derivative needs again.
-    found = jax.checkpoint(functools.partial(_optimum, drafts), prevent_cse=False)(*primals)
+    found = derivatives.keeping_rule(functools.partial(_optimum, drafts))(*primals)
     scheme, prices, cuts = found.iterate
 
     def forms(problem: Problem | Program, solver: Solver) -> tuple[Program, Program, Array]:
@@ -114,7 +113,7 @@ def _from_optimality(drafts: bool, primals: tuple, tangents: tuple) -> tuple[Opt
         _, d_value = jax.jvp(Program.value, (program, scheme), (d_program, d_scheme))
     else:
         d_value = derivatives.of_value(program, d_program, prepared, scheme, prices)
-    still = jax.tree.map(derivatives.zero_like, found)
+    still = jax.custom_derivatives.zero_from_primal(found)
     d_iterate = Iterate(d_scheme, d_prices * unit + prices / unit * d_unit, still.iterate.cuts)
     return found, still._replace(iterate=d_iterate, value=d_value)
 

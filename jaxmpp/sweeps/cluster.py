@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxmpp.core.recent import Recent
+from jaxmpp.core.workarounds import switch
 from jaxmpp.sweeps import shipping
 from jaxmpp.sweeps.blocks import Progress, Runner
 from jaxmpp.sweeps.devices import Machine
-from jaxmpp.sweeps.library import installed_digest, loaded_digest
 from jaxmpp.sweeps.pools import Bench, Report, Slice
-from jaxmpp.sweeps.programs import TracedLoop, program_for
+from jaxmpp.sweeps.programs import program_for
 from jaxmpp.sweeps.progress import announce
 from jaxmpp.sweeps.series import Job
-from jaxmpp.sweeps.study import tracer
 
 _benches = Recent(16)  # on a worker, by sweep
 
@@ -29,9 +28,8 @@ class Parcel(NamedTuple):
     token: str
     program_token: str
     content: bytes
-    tracer: dict[str, str]
     digest: str
-    outline: list[str]
+    workarounds: str  # that the digest was taken under
 
 
 class Cluster:
@@ -139,12 +137,7 @@ class Cluster:
 def _parcel(job: Job) -> Parcel:
     program = job.program
     content = shipping.packed((program.parts, job.source, job.growth))
-    checks = tracer(), program.facts.digest, _outline(program)
-    return Parcel(uuid.uuid4().hex, program.token, content, *checks)
-
-
-def _outline(program: TracedLoop) -> list[str]:
-    return [installed_digest(), program.likeness[1]]
+    return Parcel(uuid.uuid4().hex, program.token, content, program.facts.digest, switch.target())
 
 
 def _work(sweep: str, order: Slice, parcel: Parcel | None) -> tuple[Report | None, str]:
@@ -156,14 +149,12 @@ def _work(sweep: str, order: Slice, parcel: Parcel | None) -> tuple[Report | Non
         assert parcel and order.task
         with jax.enable_x64(order.task.x64):
             parts, source, growth = shipping.unpacked(parcel.content)
-            program = bench.runners.get(
-                parcel.program_token, lambda: program_for(parts, loaded_digest())
-            )
-            if parcel.tracer == tracer():
-                is_same = parcel.digest == program.facts.digest
-            else:
-                is_same = parcel.outline == _outline(program)
-        if not is_same:
+            program = bench.runners.get(parcel.program_token, lambda: program_for(parts))
+            twin = program
+            if parcel.workarounds != switch.target():  # as when the client has no GPU
+                with switch.choice(parcel.workarounds):
+                    twin = program_for(parts)
+        if twin.facts.digest != parcel.digest:
             raise ValueError(
                 f"On the worker {address}, {type(parts[1]).__name__} computes something other than "
                 "it does here. Give the workers the same packages, files and JAX settings, and "

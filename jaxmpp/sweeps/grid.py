@@ -35,8 +35,8 @@ def axes_of(
     if not isinstance(grid, Mapping) or not all(isinstance(path, str) for path in grid):
         example = '{"bonus_scale": [0.5, 1]}'
         raise TypeError(f"grid is {grid!r:.80}, but it must be a dict of lists, such as {example}.")
-    if not isinstance(learners, Mapping):
-        learners = {type(learners).__name__: learners}
+    if not isinstance(learners, Mapping) or hasattr(learners, "plan"):  # chex's are both
+        learners = {type(learners).__name__: learners}  # type: ignore[dict-item]
     axes = {"env": _labelled("env", env)} if isinstance(env, Mapping) else {}
     axes["learner"] = _labelled("learners", learners)
     for learner in axes["learner"].values():

@@ -48,7 +48,9 @@ class FreePrior:
         _, _, outcomes, actions = view.shape
         taken = schemes[..., :actions] * (schemes[..., :actions] > jnp.finfo(q.dtype).eps)
         kept, added, _ = jnp.split(taken, [outcomes, 2 * outcomes], 2)
-        joint = self.prior[..., None] * kept + jnp.expand_dims(self.region.radius, (-2, -1)) / 2 * added
+        joint = (
+            self.prior[..., None] * kept + jnp.expand_dims(self.region.radius, (-2, -1)) / 2 * added
+        )
         prior = materialize(total(joint, 3))[..., None]
 
         def favourites(receiver: Estimates) -> Array:

@@ -11,7 +11,6 @@ from jaxmpp.model.tabular.view import TabularView
 from jaxmpp.persuasion.payoffs import ruled_out
 from jaxmpp.persuasion.population import each_type, with_payoffs
 from jaxmpp.persuasion.problem import Problem
-from jaxmpp.persuasion.robust import Intervals, L1Ball
 from jaxmpp.solvers.methods import Solver
 
 

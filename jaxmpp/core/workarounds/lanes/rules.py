@@ -27,6 +27,7 @@ _ELEMENTWISE = {
 }
 _NO_PROMISES = {"unique_indices": False, "indices_are_sorted": False}
 _PARTS, _THIN = 10, 4
+_INDICES = (np.int32, np.int64)
 _FLOATS = (np.float32, np.float64)  # XLA sums a narrower float in a wider one
 _FROM_THE_FRONT = {
     *(f"reduce_{name}" for name in ("and", "max", "min", "or", "prod", "sum")),
@@ -75,8 +76,8 @@ class Lanes(NamedTuple):
         if name == "pad" and not xs[1].varies:
             return bind(first, xs[1].array, padding_config=(*p["padding_config"], (0, 0, 0)))
         if name in ("dynamic_slice", "dynamic_update_slice") and rank:
-            tables, starts = xs[:-rank], [x.array for x in xs[-rank:]]
-            if not any(x.varies for x in xs[-rank:]):
+            tables, starts = xs[:-rank], [jnp.asarray(x.array) for x in xs[-rank:]]
+            if not any(x.varies for x in xs[-rank:]) and starts[0].dtype in _INDICES:
                 sizes = {"slice_sizes": whole} if name == "dynamic_slice" else {}
                 return bind(*map(self.spread, tables), *starts, jnp.zeros_like(starts[0]), **sizes)
         if name == "dot_general":
@@ -147,7 +148,7 @@ class Lanes(NamedTuple):
 
     def _is_flat(self, table: Value, indices: Value, indexed_axes: tuple) -> bool:
         """Whether single entries of a vector are meant, by a type that holds any lane's offset."""
-        fits = indices.array.dtype in (np.int32, np.int64) and table.array.size < 2**30 / self.width
+        fits = indices.array.dtype in _INDICES and table.array.size < 2**30 / self.width
         return len(table.shape) == 1 and indexed_axes == (0,) and fits
 
     def _offsets(self, table: Value, indices: Value, is_clipped: bool) -> Any:
