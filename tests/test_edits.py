@@ -224,7 +224,7 @@ def test_runs_from_another_jax_are_computed_again_unless_they_are_vouched_for(
 
 def through_the_host(function):
     def metric(env, plan, episode):
-        like = jax.ShapeDtypeStruct((), float)
+        like = jax.ShapeDtypeStruct((), np.float32)
         return jax.pure_callback(lambda: np.float32(function()), like)
 
     return metric

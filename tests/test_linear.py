@@ -5,9 +5,7 @@ import pytest
 from scipy import optimize, stats
 
 import jaxmpp as mp
-from jaxmpp.kit.counts import TransitionCounts
 from jaxmpp.kit.ellipsoid import Regression
-from jaxmpp.kit.ridge import RidgeValues
 
 KEY = jax.random.key(0)
 
@@ -221,24 +219,18 @@ def test_one_hot_features_reproduce_the_tabular_estimates():
     seen = jax.vmap(lambda key: mp.rollout(env, lambda *_: jnp.array([0.5, 0.5]), key))(
         jax.random.split(KEY, 4000)
     )
-    learner, next_value = mp.OP4(bonus=_Flat()), jnp.array([0.2, 0.7])
+    learner, next_value = mp.kit.Optimism(bonus=_Flat()), jnp.array([0.2, 0.7])
 
-    def first_q(estimator, view, seen):
-        sums = jax.tree.map(
-            lambda x: x[0], estimator.empty(view, learner).updated(view, learner, seen)
-        )
+    def first_q(view, seen):
+        sums = jax.tree.map(lambda x: x[0], mp.kit.value_estimator(view).updated(view, seen))
         return sums.q(view, learner, jnp.int32(0), next_value, KEY)
 
-    tabular = first_q(
-        TransitionCounts, table.public, seen._replace(outcome=(seen.outcome > 0).astype(int))
-    )
-    np.testing.assert_allclose(
-        first_q(RidgeValues, env.public, seen)(jnp.eye(8)), tabular.ravel(), atol=1e-4
-    )
+    tabular = first_q(table.public, seen._replace(outcome=(seen.outcome > 0).astype(int)))
+    np.testing.assert_allclose(first_q(env.public, seen)(jnp.eye(8)), tabular.ravel(), atol=1e-4)
 
 
 def test_the_estimate_is_least_squares_within_the_ball():
-    view, learner = mp.make("contextual").public, mp.OP4()
+    view, learner = mp.make("contextual").public, mp.kit.Pessimism()
     rng = np.random.default_rng(0)
     contexts = rng.normal(size=(40, 3)) * [1, 1, 0.3]
     outcomes = contexts @ [1.5, -1, 2]
@@ -247,7 +239,7 @@ def test_the_estimate_is_least_squares_within_the_ball():
     )._replace(outcome=jnp.asarray(outcomes[:, None]))
     fitted, _ = (
         Regression.empty(view, learner)
-        .updated(view, learner, seen)
+        .updated(view, seen)
         .beliefs(view, learner, mp.Context(0, jnp.ones((1, 3))))
     )
     inside = {"type": "ineq", "fun": lambda theta: 1 - theta @ theta}

@@ -76,7 +76,7 @@ def by_highs(env):
                 for buys in (0, 1)
             ]
             tables = [1 - good, good], [[0, -1], [0, 1]], [q, q]
-            value[stock] = lp.optimum(*(np.array(x, float) for x in tables))
+            value[stock] = lp.optimum(*(np.array(x, float) for x in tables))[0]
     return value
 
 

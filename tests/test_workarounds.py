@@ -36,7 +36,7 @@ def test_every_learner_with_the_workarounds_on_and_off(kind):
         plain = alone(env, learner)
         assert_same_run(in_a_wide_sweep(env, learner), plain)
     assert_same_run(in_a_wide_sweep(env, learner), plain)
-    assert np.ptp(np.diff(plain.reward[:10])) > 0
+    assert np.ptp(np.diff(plain.reward[:10])) > 0 or kind == "no_information"  # it earns nothing
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_batch_of_solves_matches_highs(which, solver):
     tables = rng.dirichlet(np.ones(5), (3, 7)), *rng.random((2, 3, 7, 5, 3))
     with mp.workarounds(which):
         found = jax.vmap(jax.vmap(lambda *x: mp.solve(*x, solver=solver).value))(*tables)
-    expected = [lp.optimum(*(x[i] for x in tables)) for i in np.ndindex(3, 7)]
+    expected = [lp.optimum(*(x[i] for x in tables))[0] for i in np.ndindex(3, 7)]
     np.testing.assert_allclose(found.ravel(), expected, atol=1e-5)
 
 

@@ -58,7 +58,9 @@ def learner_kinds() -> dict[str, Callable]:
             hasattr(cls, "plan") or hasattr(cls, "assembled")
         ):
             presets = [
-                key for key, x in vars(cls).items() if isinstance(x, classmethod | staticmethod)
+                key
+                for key, x in vars(cls).items()
+                if isinstance(x, classmethod | staticmethod) and key[0] != "_"
             ]
             kinds |= {kind: cls} | {f"{kind}_{key}": getattr(cls, key) for key in presets}
     return dict(sorted(kinds.items()))

@@ -3,19 +3,21 @@
 import hashlib
 import os
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.sharding import AbstractMesh, Mesh
 
 from jaxmpp import __version__
 from jaxmpp.core.digests import array_digest, digest
-from jaxmpp.core.user_code import is_ours
 from jaxmpp.core.workarounds.tiles import Kernel
 
 # Names change no result. Nor do the rules for derivatives, once the program has been traced.
 _IDLE = {"name", "debug_info", "jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "policy"}
+_IDLE.add("computation")  # a reduction's function, whose trace stands beside it
 _LIBRARY_FOLDERS = (f"{Path(__file__).parents[1]}{os.sep}", f"{Path(jax.__file__).parent}{os.sep}")
 
 
@@ -49,9 +51,11 @@ class Fingerprint:
             return array_digest(x)
         if isinstance(x, jax.tree_util.PyTreeDef):  # it names classes, and the program is flat
             return None
-        if is_ours(callback := getattr(x, "callback_func", None)):
-            return [callback.__name__, __version__]  # type: ignore[union-attr]
-        if callable(x) or " at 0x" in repr(x):
+        if type(x).__module__.startswith("jax.") and isinstance(getattr(x, "params", None), dict):
+            return [type(x).__name__, self._of(sorted(x.params.items()))]  # JAX 0.12's operations
+        if _is_a_librarys(function := getattr(x, "callback_func", x)):  # HiGHS, or a generator
+            return [function.__module__, function.__qualname__, __version__]
+        if (callable(x) and not isinstance(x, Mesh | AbstractMesh)) or " at 0x" in repr(x):
             self.calls_python = True
             return None
         return repr(x)
@@ -75,9 +79,17 @@ class Fingerprint:
                 file = _open(step.params["call_jaxpr"]).debug_info.func_filename or ""
                 self.has_own_derivatives |= not file.startswith(_LIBRARY_FOLDERS)
             settings = [(k, self._of(x)) for k, x in sorted(step.params.items()) if k not in _IDLE]
-            settings.append(("partitionable", step.ctx.threefry_partitionable))
+            if step.primitive.name.startswith("random_"):
+                with step.ctx.manager:
+                    settings.append(("partitionable", jax.threefry_partitionable.value))
             lines.append((step.primitive.name, settings, read(step.invars), declared(step.outvars)))
         return hashlib.sha256(repr([lines, read(jaxpr.outvars)]).encode()).hexdigest()
+
+
+def _is_a_librarys(x: object) -> bool:
+    """Whether this is a function of ours or of JAX's, which changes only with their versions."""
+    is_plain = isinstance(x, FunctionType) and x.__qualname__ == x.__name__ and not x.__closure__
+    return is_plain and x.__code__.co_filename.startswith(_LIBRARY_FOLDERS)  # type: ignore[attr-defined]
 
 
 def used_inputs(program: Jaxpr | ClosedJaxpr) -> list[bool]:

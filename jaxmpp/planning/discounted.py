@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from jaxmpp.core import checks
 from jaxmpp.core.compiling import jit
 from jaxmpp.core.numerics import inner, matmul
+from jaxmpp.core.sharding import varying_as
 from jaxmpp.model.interface import Env
 from jaxmpp.model.tabular import TabularEnv, require_tables
 from jaxmpp.model.tabular.belief import SplitQ
@@ -87,7 +88,9 @@ def policy_iteration(
     joint, choice = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
     first = Iteration(step, joint, choice, Discounted(zeros[0], zeros), zeros, jnp.array(False))
     return jax.lax.while_loop(
-        lambda last: ~last.is_stable & (last.number < _MOST_IMPROVEMENTS), iterate, first
+        lambda last: ~last.is_stable & (last.number < _MOST_IMPROVEMENTS),
+        iterate,
+        varying_as(first, env),
     )
 
 
