@@ -51,29 +51,3 @@ class Gambler:
 
     def update(self, view, state, episodes):
         return state + (episodes.reward * episodes.observed).sum()
-
-
-@mp.pytree
-class RebuiltOP4:
-    """OP4 as a user would write it, for any environment that OP4 takes."""
-
-    def init(self, view):
-        priors, values = mp.kit.prior_estimator(view), mp.kit.value_estimator(view)
-        _, beliefs = priors.beliefs(view, mp.kit.Pessimism(), view.blank_context())
-        return priors, values, mp.kit.Planner().init(view, beliefs, values.states(view))
-
-    def plan(self, view, state, key, context):
-        priors, values, warm = state
-        priors, beliefs = priors.beliefs(view, mp.kit.Pessimism(), context)
-
-        def q(step, values, next_value):
-            return values.q(view, mp.kit.Optimism(), step, next_value, key)
-
-        warm, plan = mp.kit.Planner().plan(
-            view, warm, beliefs, q, values, values.episodes, context, values.states(view)
-        )
-        return (priors, values, warm), plan.above(values.origin(view))
-
-    def update(self, view, state, episodes):
-        priors, values, warm = state
-        return priors.updated(view, episodes), values.updated(view, episodes), warm

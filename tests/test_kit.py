@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 import jaxmpp as mp
+from experiments.rebuilt_op4 import RebuiltOP4
 from jaxmpp import kit
-from tests.learners import RebuiltOP4
 
 KEY = jax.random.key(0)
 

@@ -9,7 +9,7 @@ import sys
 
 SECTIONS = (
     *("studies", "growth", "opps", "solver", "peers", "interfaces", "scale", "versus"),
-    *("h100", "accuracy"),
+    *("workarounds", "h100", "accuracy"),
 )
 
 if unknown := set(sys.argv[1:]) - set(SECTIONS):
