@@ -13,7 +13,7 @@ from jaxmpp.core.fingerprint import Fingerprint
 from jaxmpp.core.recent import Recent
 from jaxmpp.core.sharding import auto_sharded, explicit_mesh, varying_as
 from jaxmpp.core.tracing import are_traces_fresh, fresh_traces, is_in_jit, kept_traces, traced
-from jaxmpp.core.user_code import has_user_code
+from jaxmpp.core.user_code import holds_user_code
 from jaxmpp.core.workarounds.options import compiler_options
 
 Function = TypeVar("Function", bound=Callable)
@@ -75,7 +75,7 @@ def jit(
             return auto_sharded(mesh, call, *arguments)
         arguments = varying_as(arguments, leaves)
         is_nested = is_in_jit() or is_traced(leaves)
-        if not has_user_code(arguments):
+        if not holds_user_code(leaves, structure):
             return call_ours(arguments, is_nested)
         if are_traces_fresh():  # the caller is being traced as it is now
             return jax.jit(_new(function))(*arguments)

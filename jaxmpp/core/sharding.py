@@ -11,7 +11,7 @@ Tree = TypeVar("Tree")
 
 def explicit_mesh(leaves: list) -> AbstractMesh | None:
     """The mesh of these arrays, if their types say how they are sharded over it."""
-    meshes = (jax.typeof(x).sharding.mesh for x in leaves if isinstance(x, jax.Array))
+    meshes = (x.aval.sharding.mesh for x in leaves if isinstance(x, jax.Array))
     current = jax.sharding.get_abstract_mesh()
     return next((mesh for mesh in (current, *meshes) if mesh.explicit_axes), None)
 

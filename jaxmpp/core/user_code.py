@@ -30,7 +30,12 @@ class _Empty:
 def has_user_code(tree: Any, skip: Callable[[Any], bool] | None = None) -> bool:
     """Whether a pytree holds a class or a function that is not ours, outside the nodes to skip."""
     leaves, structure = jax.tree.flatten(tree, skip)
-    others = [x for x in leaves if not isinstance(x, _DATA) and not (skip and skip(x))]
+    return holds_user_code([x for x in leaves if not (skip and skip(x))], structure)
+
+
+def holds_user_code(leaves: list, structure: PyTreeDef) -> bool:
+    """The same, for a tree that has been flattened already."""
+    others = [x for x in leaves if not isinstance(x, _DATA)]
     return not all(map(is_ours, (*_code_in(structure), *_code_among(others))))
 
 
