@@ -207,6 +207,7 @@ def own_linear(link="identity"):
     )
 
 
+@pytest.mark.slow
 def test_the_rules_never_see_a_users_operation(monkeypatch):
     apply, seen = Lanes.apply, set()
     monkeypatch.setattr(Lanes, "apply", lambda *x: seen.add(x[1]) or apply(*x))

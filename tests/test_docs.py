@@ -31,6 +31,7 @@ def elsewhere(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_python_blocks_run(page, elsewhere):
     exec("\n".join(blocks(page, "python")), {"__name__": __name__})
 

@@ -74,6 +74,7 @@ def test_posterior_sampling_is_short_and_uses_public_names_only():
 
 
 @pytest.mark.parametrize("family", ["small", "medium", "irregular"])
+@pytest.mark.slow
 def test_posterior_sampling_learns_about_as_fast_as_op4_and_stays_persuasive(family):
     env = mp.make("random_tabular", family=family, rewards="bernoulli")
     learners = {x.__name__: x(replan_growth=0.02) for x in (mp.OP4, mp.PosteriorSampling)}

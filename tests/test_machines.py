@@ -29,9 +29,12 @@ from tests.test_edits import learners_with
 from tests.test_storage import gamble
 
 ROOT = Path(__file__).parents[1]
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings(
+        "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+    ),
+]
 
 
 def test_four_devices_match_one_with_a_seed_count_that_does_not_divide(tmp_path):

@@ -154,6 +154,7 @@ def test_warm_steps_cost_little_regret_against_exact_solves():
     assert abs(default / exact - 1) <= 0.1
 
 
+@pytest.mark.slow
 def test_the_learners_rank_as_their_knowledge_and_exploration_suggest():
     env, schedule = mp.make("random_tabular", rewards="bernoulli", seed=1), {"replan_growth": 0.02}
     learners = {

@@ -24,6 +24,7 @@ def judge(receiver_scale=1.0, sender_scale=1.0, offset=0.0):
     return mp.tabular(prior, *tables, [1], horizon=1)
 
 
+@pytest.mark.slow
 def test_it_reaches_nine_tenths_of_the_judges_gain_in_any_units():
     learner = mp.PolicyGradient(optimizer=optax.adam(1e-2))
     for units in [(1, 1, 0), (1e-10, 1e8, 0), (1e8, 1e-10, 0), (1, 1, 1e6)]:

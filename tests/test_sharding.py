@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import jaxmpp as mp
@@ -56,6 +57,7 @@ def check_two_devices():
     np.testing.assert_allclose(jax.vmap(solved)(sharded), 2 * guilt, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_shard_map_and_explicit_meshes_give_one_devices_results():
     program = "from tests.test_sharding import *; check_two_devices()"
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}

@@ -217,6 +217,7 @@ def test_a_full_disk_loses_nothing_that_was_saved(tmp_path, monkeypatch):
     assert gamble(tmp_path, episodes=10**5).equals(gamble(episodes=10**5))
 
 
+@pytest.mark.slow
 def test_a_sweep_that_is_killed_ten_times_or_interrupted_resumes_exactly(tmp_path):
     program = (
         "from tests.test_storage import *\n"

@@ -1,5 +1,7 @@
 """A seed has the same draws alone and in a wide sweep, under each choice of workarounds."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from jaxmpp.cli.study_file import learner_kinds
 from tests import cases
 from tests.reference import lp
 
+pytestmark = pytest.mark.slow
 EPISODES, SEED = 40, 5
 
 
@@ -31,7 +34,10 @@ def test_every_learner_with_the_workarounds_on_and_off(kind):
     needs_length = kind == "rai" or kind.endswith("textbook")
     learner = learner_kinds()[kind](*[EPISODES] * needs_length)
     hidden = {"feedback": "full", "receivers": "obedient"} if "opps" in kind else {}
-    env = cases.judge_with_reputation(rewards="bernoulli", **hidden)
+    # The others plan as one of these does, and one step compiles sooner.
+    has_steps = kind in ("op4", "opps", "posterior_sampling", "oracle", "myopic")
+    court = cases.judge_with_reputation if has_steps else functools.partial(mp.make, "judge")
+    env = court(rewards="bernoulli", **hidden)
     with mp.workarounds("off"):
         plain = alone(env, learner)
         assert_same_run(in_a_wide_sweep(env, learner), plain)
