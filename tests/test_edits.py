@@ -339,3 +339,33 @@ def test_a_replaced_method_of_ours_takes_effect(tmp_path, monkeypatch):
     silent = mp.Plan(np.ones((1, 1, 2, 2)) / 2)
     monkeypatch.setattr(mp.FullRevelation, "plan", lambda *x: (x[2], silent))
     assert regrets(mp.FullRevelation(), tmp_path) == pytest.approx([60])
+
+
+@pytest.mark.parametrize("by_argument", [False, True])
+def test_an_edited_derivative_of_one_of_jaxs_functions_takes_effect(by_argument):
+    sign = jax.custom_jvp(jnp.sign)
+    if by_argument:
+        sign.defjvps(lambda tangent, *_: config.x * tangent)
+    else:
+        sign.defjvp(lambda primals, tangents: (jnp.sign(*primals), config.x * tangents[0]))
+    for config.x in (2.0, 3.0):
+        assert jax.grad(lambda x: applied(Partial(lambda x: sign(x)), x))(1.0) == config.x
+
+
+def test_a_reference_from_outside_is_read_by_a_run_and_refused_by_a_sweep():
+    held = jax.new_ref(jnp.ones(()))
+    metrics = {"held": lambda env, plan, episode: held[...]}
+    for x in (1.0, 2.0):
+        held[...] = x
+        found = mp.run(mp.make("judge"), Counter(), jax.random.key(0), 4, metrics=metrics)
+        assert found.held[-1] == 4 * x
+    with pytest.raises(ValueError, match=r"reads a jax\.Ref"):
+        mp.sweep("judge", Counter(), seeds=2, episodes=4, metrics=metrics)
+
+
+def test_turning_the_workarounds_off_computes_again_whatever_the_version(tmp_path, monkeypatch):
+    started = watch_starts(monkeypatch)
+    for which in ("auto", "off"):
+        with mp.workarounds(which):
+            mp.sweep("judge", Counter(), seeds=1, episodes=4, out=tmp_path, version="1")
+    assert len(started) == 2

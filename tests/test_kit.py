@@ -11,6 +11,7 @@ from scipy import stats
 import jaxmpp as mp
 from experiments.rebuilt_op4 import RebuiltOP4
 from jaxmpp import kit
+from tests.learners import Counter
 
 KEY = jax.random.key(0)
 
@@ -90,3 +91,30 @@ def test_posterior_sampling_keeps_the_contract_and_names_what_it_cannot_take():
         mp.run(mp.make("contextual"), mp.PosteriorSampling(), KEY, 10)
     with pytest.raises(ValueError, match="delta is 2"):
         mp.PosteriorSampling(delta=2)
+
+
+def test_a_learner_may_keep_a_key_and_name_its_own_settings_freely():
+    @mp.pytree
+    class Keyed(Counter):
+        alpha: float = 0.1
+
+        def __post_init__(self):
+            kit.check_settings(self)
+
+        def init(self, view):
+            return jax.random.key(0)
+
+        def plan(self, view, state, key, context):
+            return jax.random.split(state)[0], mp.Plan(view.revelation())
+
+        def update(self, view, state, episodes):
+            return state
+
+    mp.check_learner(Keyed(), mp.make("judge"))
+    with pytest.raises(ValueError, match="replan_growth is -1"):
+        Keyed(replan_growth=-1)
+
+
+def test_an_override_that_an_ablation_would_ignore_is_refused():
+    with pytest.raises(TypeError, match=r"Mine\.q would never run"):
+        type("Mine", (mp.NoPessimism,), {"q": lambda *_: 0})

@@ -121,10 +121,29 @@ def test_what_is_missing_or_misshapen_is_named():
     class Plain(Stockroom):
         pass
 
+    def having(**members):
+        return mp.pytree(type("Mine", (Stockroom,), members))()
+
     for env, message in (
+        (having(prior=np.ones((4, 2))), "sum of prior"),
+        (having(sender_range=(0, 0.1)), "outside sender_range"),
+        (having(expected=lambda *_: jnp.zeros((6, 2))), r"expected\(...\) has shape \[6, 2\]"),
+        (having(receiver=1e7 + np.tile([0, 1.5], (4, 6, 2, 1))), "Subtract the common offset"),
+        (Stockroom(receivers="obedient"), r"with_receivers\('obedient'\)"),
         (Bare(), "Bare must define public, states, payoffs"),
         (Flat(), r"payoffs has shape \[2, 2\], but it must be \[4 steps, 6 states"),
         (Plain(), "Plain must be a pytree"),
     ):
         with pytest.raises((TypeError, ValueError), match=message):
             mp.plan(env)
+
+
+def test_check_env_simulates_from_where_episodes_start():
+    @mp.pytree
+    class Unpaid(Stockroom):
+        def move(self, step, stock, *rest):
+            reward, later = super().move(step, stock, *rest)
+            return jnp.where((step == 0) & (stock == 3), 0, reward), later
+
+    with pytest.raises(AssertionError, match="simulated episodes earn"):
+        mp.check_env(Unpaid())

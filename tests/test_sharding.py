@@ -55,6 +55,7 @@ def check_two_devices():
         np.testing.assert_allclose(found, expected, rtol=1e-4)
         assert found.sharding.spec == split
     np.testing.assert_allclose(jax.vmap(solved)(sharded), 2 * guilt, rtol=1e-4)
+    np.testing.assert_allclose(jax.jit(jax.vmap(planned))(sharded), 4 * guilt, rtol=1e-4)
 
 
 @pytest.mark.slow

@@ -36,6 +36,14 @@ def _alike(compare: Any, first: Any, second: Any, fault: str) -> None:
         raise AssertionError(f"{fault}\n{error}") from None
 
 
+def _without_keys(tree: Any) -> Any:
+    def data(x: Any) -> Any:
+        is_key = jax.dtypes.issubdtype(jax.typeof(x).dtype, jax.dtypes.prng_key)
+        return jax.random.key_data(x) if is_key else x
+
+    return jax.tree.map(data, tree)
+
+
 def _episodes(env: Env, policy: Policy, start: Position, count: int, seed: int) -> Trajectory:
     return jax.vmap(lambda key: rollout(env, policy, key, start))(
         jax.random.split(jax.random.key(seed), count)
@@ -73,7 +81,7 @@ def check_learner(learner: Learner, env: Env | None = None) -> None:
     _alike(same_layout, first, state, "update must keep the state's structure, shapes and dtypes.")
 
     def close(a: Any, b: Any) -> None:
-        chex.assert_trees_all_close(a, b, rtol=1e-4, atol=1e-5)
+        chex.assert_trees_all_close(*map(_without_keys, (a, b)), rtol=1e-4, atol=1e-5)
 
     padding = _episodes(env, plan.policy, start, 8, 1)._replace(observed=~seen.observed)
     padded = jax.tree.map(lambda *parts: jnp.concatenate(parts), seen, padding)
@@ -134,7 +142,8 @@ def check_env(env: Env, episodes: int = 4000) -> None:
 
     low, high = np.asarray(env.public.sender_range)
     revealing = FullRevelation().plan(env.public, (), jax.random.key(0), start.context)[1].policy
-    first = start._replace(state=env.start_state(jnp.int32(0)))
+    likeliest = jnp.argmax(jnp.asarray(env.initial)).astype(jnp.int32)
+    first = start._replace(state=env.start_state(likeliest))
     for name, policy in (("the optimal policy", best.policy), ("full revelation", revealing)):
         rewards = np.asarray(_episodes(env, policy, first, episodes, 0).reward, float)
         slack = 1e-5 * (high - low + abs(high))
@@ -142,7 +151,10 @@ def check_env(env: Env, episodes: int = 4000) -> None:
             (rewards >= low - slack) & (rewards <= high + slack),
             "A reward lies outside sender_range.",
         )
-        returns, exact = rewards.sum(1), float(evaluate(env, policy, start.context).value[0, 0])
+        returns, exact = (
+            rewards.sum(1),
+            float(evaluate(env, policy, start.context).value[0, likeliest]),
+        )
         allowed = 5 * returns.std() / episodes**0.5 + 0.01 * (high - low) + slack
         fault = f"Under {name}, simulated episodes earn {returns.mean():.4g}, not {exact:.4g}."
         _expect(abs(returns.mean() - exact) <= allowed, fault)

@@ -27,8 +27,8 @@ class Fingerprint:
     Attributes:
         digest: Equal for programs that compute the same from the same inputs, unless they
             call Python.
-        calls_python: Whether the program holds a user's Python function, such as a callback.
-            That has no trace, so `digest` omits it.
+        calls_python: Whether the program holds a user's Python function, such as a callback,
+            or a `jax.Ref`. That has no trace, so `digest` omits it.
         has_own_derivatives: Whether it holds a user's rule for a derivative, which `digest` omits.
     """
 
@@ -40,7 +40,7 @@ class Fingerprint:
     def _of(self, x: Any) -> Any:
         if isinstance(x, Jaxpr | ClosedJaxpr):
             if id(x) not in self._digests:
-                constants = [array_digest(constant) for constant in getattr(x, "consts", ())]
+                constants = [self._constant(constant) for constant in getattr(x, "consts", ())]
                 self._digests[id(x)] = self._equations(_open(x), constants), x
             return self._digests[id(x)][0]
         if isinstance(x, Kernel):
@@ -60,6 +60,12 @@ class Fingerprint:
             return None
         return repr(x)
 
+    def _constant(self, x: Any) -> str:
+        if isinstance(x, jax.Ref):  # its value can change without a new trace
+            self.calls_python = True
+            return "ref"
+        return array_digest(x)
+
     def _equations(self, jaxpr: Jaxpr, constants: list[str]) -> str:
         numbers: dict[Any, int] = {}
 
@@ -75,15 +81,22 @@ class Fingerprint:
 
         lines: list = [constants, declared([*jaxpr.constvars, *jaxpr.invars])]
         for step in jaxpr.eqns:
-            if step.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
-                file = _open(step.params["call_jaxpr"]).debug_info.func_filename or ""
-                self.has_own_derivatives |= not file.startswith(_LIBRARY_FOLDERS)
+            self.has_own_derivatives |= _has_a_users_rule(step)
             settings = [(k, self._of(x)) for k, x in sorted(step.params.items()) if k not in _IDLE]
             if step.primitive.name.startswith("random_"):
                 with step.ctx.manager:
                     settings.append(("partitionable", jax.threefry_partitionable.value))
             lines.append((step.primitive.name, settings, read(step.invars), declared(step.outvars)))
         return hashlib.sha256(repr([lines, read(jaxpr.outvars)]).encode()).hexdigest()
+
+
+def _has_a_users_rule(step: JaxprEqn) -> bool:
+    """Whether it is a call with a rule for its derivative that may not be ours or JAX's."""
+    if step.primitive.name != "custom_jvp_call":
+        return step.primitive.name.startswith("custom_vjp")
+    file = step.params["jvp_jaxpr_fun"].debug_info.func_filename or ""
+    # `defjvps` wraps anyone's rules in a function of JAX's.
+    return not file.startswith(_LIBRARY_FOLDERS) or file.endswith("custom_derivatives.py")
 
 
 def _is_a_librarys(x: object) -> bool:

@@ -1,12 +1,16 @@
 """Calls on arrays that a user has spread over a mesh of devices."""
 
+import contextlib
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 from jax.sharding import AbstractMesh, PartitionSpec
 
 Tree = TypeVar("Tree")
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
 
 def explicit_mesh(leaves: list) -> AbstractMesh | None:
@@ -20,6 +24,18 @@ def auto_sharded(mesh: AbstractMesh, function: Callable, *arguments: Any) -> Any
     """The call, with the compiler left to shard its insides, as on a mesh of automatic axes."""
     with jax.sharding.use_abstract_mesh(mesh):
         return jax.sharding.auto_axes(function, out_sharding=PartitionSpec())(*arguments)
+
+
+def within_mesh(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """JAX cannot combine a sharded array with a plain one unless the mesh is the current one."""
+
+    @functools.wraps(function)
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        mesh = explicit_mesh(jax.tree.leaves((arguments, keywords)))
+        with jax.sharding.use_abstract_mesh(mesh) if mesh else contextlib.nullcontext():
+            return function(*arguments, **keywords)
+
+    return call
 
 
 def varying_as(tree: Tree, *others: Any) -> Tree:

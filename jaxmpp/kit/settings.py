@@ -19,10 +19,8 @@ _LIMITS: dict[str, tuple] = {
     "delta": (1e-30, 1),
     "replan_growth": (0,),
     "margin": (0,),
-    "explore": (0,),
-    "alpha": (0.5, 1),
 }
-_COUNTS: dict[str, tuple] = {"bins": (2, 256), "history": (), "episodes": ()}
+_COUNTS: dict[str, tuple] = {"bins": (2, 256), "history": ()}
 _PARTS = {
     "bonus": ("factor", ("evidence",)),
     "region": ("around", ("counts", "last", "delta", "scale", "horizon")),

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxmpp import kit
+from jaxmpp.core import checks
 from jaxmpp.core.pytree import fields_of, pytree, static
 from jaxmpp.kit.bonuses import Bonus
 from jaxmpp.kit.regions import Region
@@ -25,6 +26,11 @@ class Ablation:
     replan_growth: ArrayLike = static(OP4.replan_growth, only_if_zero=True)
     solver: Solver = OP4.solver
     bins: int = static(OP4.bins)
+
+    def __init_subclass__(cls) -> None:
+        if ignored := vars(cls).keys() & {"init", "plan", "update", "beliefs", "q"}:
+            name = f"{cls.__name__}.{min(ignored)}"
+            raise TypeError(f"An ablation runs as an OP4, so {name} would never run. Subclass OP4.")
 
     def __post_init__(self) -> None:
         kit.check_settings(self)
@@ -92,6 +98,10 @@ class Rai(Ablation):
     delta: ArrayLike = OP4.delta
     sees_truth: ClassVar = True
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "episodes", checks.whole_number("episodes", self.episodes))
+
     def assembled(self) -> OP4:
         settings = fields_of(self)
         return _ToldValues(region=kit.WeissmanBall(settings.pop("episodes")), **settings)
@@ -102,6 +112,10 @@ class ExploreThenCommit(OP4):
     """Explores with thrice the bonus for `explore` episodes, then stops learning and is greedy."""
 
     explore: ArrayLike = 1000.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.require_between("explore", self.explore, 0)
 
     def q(
         self,

@@ -224,6 +224,9 @@ class Env:
 
     # For the public functions and for sweeps
 
+    def check(self) -> None:
+        """Raise an error that names a member of the wrong shape or value."""
+
     def at(self, episode: ArrayLike) -> Self:
         """The environment of one episode. Only a `Drifting` one changes."""
         return self
@@ -278,3 +281,8 @@ def require_steady(env: object) -> None:
         missing.remove("move")
     if missing:
         raise TypeError(f"{kind.__name__} must define {', '.join(missing)}. See help(jaxmpp.Env).")
+    if "_is_checked" not in vars(env) and env.required:  # once, as `step` is called in loops
+        if receivers_from(env.receivers) is not env.receivers:
+            raise TypeError(f"receivers is a name, so use with_receivers({env.receivers!r}).")
+        env.check()
+        vars(env)["_is_checked"] = True

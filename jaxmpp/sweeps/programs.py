@@ -201,6 +201,11 @@ def _trace(
     given = given._replace(state=shapes(carry))
     loop, _ = traced(advance, given)
 
+    if any(isinstance(x, jax.Ref) for x in (*reference.consts, *loop.consts)):
+        raise ValueError(
+            "Your code reads a jax.Ref from outside itself, which runs side by side cannot share. "
+            "Give it a plain array, or keep the value in the learner's state."
+        )
     of_reference, of_loop = Fingerprint(reference), Fingerprint(loop)
     uses = jax.tree.unflatten(jax.tree.structure(given), used_inputs(loop))
     places = jax.tree.unflatten(jax.tree.structure(carry), range(len(given.state))).tally.records

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxmpp import __version__
 from jaxmpp.core.digests import digest
-from jaxmpp.core.workarounds.switch import target
+from jaxmpp.core.workarounds.switch import choice, target
 from jaxmpp.sweeps.format_1 import upgraded
 from jaxmpp.sweeps.pools import Pool
 from jaxmpp.sweeps.series import Series, readable
@@ -133,7 +133,7 @@ def _identify(study: Study, series: list[Series], version: str | None) -> list[s
     for one, entry in zip(series, study["series"], strict=True):
         if version is not None:
             labels = [axis[i] for (_, axis), i in zip(study["axes"], one.places[0], strict=True)]
-            entry["vouched"] = digest([version, __version__, labels, one.declared])
+            entry["vouched"] = digest([version, __version__, choice.value, labels, one.declared])
         if one.job.program.facts.calls_python:
             known_by = entry.get("vouched") or uuid.uuid4().hex
             entry["key"] = entry["computes"] = digest([one.computes, known_by])
@@ -173,7 +173,7 @@ def _cause(last: Study, series: list[Series]) -> str:
     if "workarounds" not in last.get("tracer", {}):
         return "come from an earlier release"
     if last["tracer"] != tracer():
-        return "come from another JAX or device"
+        return "come from another JAX, device or choice of workarounds"
     return "have changed or have no trace" if _calls_python(series) else "have changed"
 
 

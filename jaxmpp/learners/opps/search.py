@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
+from jaxmpp.core import checks
 from jaxmpp.core.compiling import jit
 from jaxmpp.core.pytree import pytree, static
 from jaxmpp.kit.counts import OutcomeCounts, TransitionCounts
@@ -52,6 +53,9 @@ class OptimisticSearch:
 
     def __post_init__(self) -> None:
         check_settings(self)
+        checks.require_between("alpha", self.alpha, 0.5, 1)
+        if type(self.alpha) is int:  # so that 1 and 1.0 compile once
+            object.__setattr__(self, "alpha", float(self.alpha))
 
     @jit
     def init(self, view: TabularView) -> OPPSState:

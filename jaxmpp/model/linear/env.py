@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -48,6 +48,7 @@ class LinearEnv(Env):
     starts: Starts
     coins: bool = static()
     resolution: int = static()
+    required: ClassVar = ()  # `linear` has checked it
 
     def mean(self, step: ArrayLike, context: Context) -> Float[Array, ""]:
         index = matmul(self.public.phi(context.values[step]), self.theta[step])

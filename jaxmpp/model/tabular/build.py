@@ -10,6 +10,7 @@ import numpy as np
 from jaxmpp.core import checks
 from jaxmpp.core.labels import Alignment
 from jaxmpp.core.placement import held
+from jaxmpp.core.sharding import within_mesh
 from jaxmpp.model.receivers import Receiver, receivers_from
 from jaxmpp.model.rewards import checked_range, default_range, in_two_parts, shows_coins
 from jaxmpp.model.starts import Starts, checked_starts
@@ -24,6 +25,7 @@ _MOST_TRANSITIONS = 2**27
 _AXES = ("states", "outcomes", "actions")
 
 
+@within_mesh
 def tabular(
     prior: Any,
     receiver: Any,

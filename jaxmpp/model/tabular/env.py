@@ -54,7 +54,7 @@ class TabularEnv(FiniteEnv):
     starts: Starts
     coins: bool = static()
     prepared: tuple[Array, Array] | None = None
-    required: ClassVar = ()
+    required: ClassVar = ()  # `tabular` has checked it
     has_tables: ClassVar = True
 
     @property

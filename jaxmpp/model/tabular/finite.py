@@ -9,9 +9,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxmpp.core import checks, sampling
 from jaxmpp.core.numerics import matmul, total
+from jaxmpp.core.placement import in_precision
 from jaxmpp.core.randomness import Draw
 from jaxmpp.model.interface import Env
 from jaxmpp.model.receivers import Situation
+from jaxmpp.model.rewards import checked_range
 from jaxmpp.model.signals import Signals, scheme_of
 from jaxmpp.model.tabular import arguments
 from jaxmpp.model.tabular.belief import PriorBelief, SplitQ
@@ -57,27 +59,36 @@ class FiniteEnv(Env):
         @property
         def sender_range(self) -> ArrayLike: ...
 
+    def check(self) -> None:
+        any_size = dict.fromkeys(("steps", "states", "outcomes", "actions"))
+        receiver = checks.shaped("receiver", self.receiver, **any_size)
+        steps, states, outcomes, actions = receiver.shape
+        cell = {"states": states, "outcomes": outcomes, "actions": actions}
+        payoffs = checks.shaped("payoffs", self.payoffs, steps=steps, **cell)
+        checked_range(self.sender_range, payoffs, name="payoffs")
+        checks.distributions("initial", self.initial, states=states)
+        by_state = {"states": states} if checks.numeric("prior", self.prior).ndim == 3 else {}
+        checks.distributions("prior", self.prior, steps=steps, **by_state, outcomes=outcomes)
+        checks.shaped("expected(...)", self.expected(jnp.int32(0), jnp.zeros(states)), **cell)
+        if not checks.is_traced(receiver):
+            error = np.ptp(in_precision(receiver) - receiver, axis=3, keepdims=True)
+            is_kept = error <= 1e-4 * np.ptp(receiver, axis=(2, 3), keepdims=True)
+            mend = "rounding would blur what each action gains there. Subtract the common offset"
+            checks.require("receiver", receiver, is_kept, mend)
+
     @property
     def public(self) -> TabularView:
-        any_size = dict.fromkeys(("steps", "states", "outcomes", "actions"))
-        steps, states, outcomes, actions = checks.shaped(
-            "receiver", self.receiver, **any_size
-        ).shape
-        sizes = {"steps": steps, "states": states, "outcomes": outcomes, "actions": actions}
-        checks.shaped("payoffs", self.payoffs, **sizes)
-        checks.distributions("initial", self.initial, states=states)
-        by_state = {"states": states} if jnp.ndim(self.prior) == 3 else {}
-        checks.distributions("prior", self.prior, steps=steps, **by_state, outcomes=outcomes)
-        ends = jnp.asarray(checks.shaped("sender_range", self.sender_range, ends=2))
+        receiver, ends = jnp.asarray(self.receiver, float), jnp.asarray(self.sender_range, float)
+        steps, states, outcomes, actions = receiver.shape
         return TabularView(
-            known_receiver=jnp.asarray(self.receiver, float),
+            known_receiver=receiver,
             sender_range=ends,
             range_residue=jnp.zeros_like(ends),
             receiver_range=None,
             available=None,
             horizon=steps,
             labels=Labels(*(tuple(map(str, range(n))) for n in (states, outcomes, actions))),
-            prior_by_state=bool(by_state),
+            prior_by_state=self._prior.ndim == 3,
             stationary=Stationary(),
             feedback=None,
         )
@@ -88,7 +99,11 @@ class FiniteEnv(Env):
 
     @property
     def priors(self) -> Float[Array, "H #S W"]:
-        return jnp.asarray(self.prior if self.prior.ndim == 3 else self.prior[:, None])
+        return self._prior if self._prior.ndim == 3 else self._prior[:, None]
+
+    @property
+    def _prior(self) -> Float[Array, "H *S W"]:
+        return jnp.asarray(self.prior, float)
 
     @property
     def states(self) -> Array:
@@ -146,7 +161,7 @@ class FiniteEnv(Env):
         bins: int = 0,
     ) -> PriorBelief:
         margins = None if margin is None else jnp.full(1, margin)
-        return PriorBelief(jnp.asarray(self.prior), region, margins)
+        return PriorBelief(self._prior, region, margins)
 
     def regret_baseline(self, policy: Array, q: SplitQ, value: Array) -> tuple[Array, Table]:
         """Zero, and each action's advantage over the optimal scheme. Regret then keeps its
@@ -178,4 +193,4 @@ class FiniteEnv(Env):
         return view.recommending(jnp.repeat(best, view.shape[2], 3))
 
     def checked_region(self, robust: Any) -> Intervals | L1Ball:
-        return arguments.checked_region(robust, self.prior)
+        return arguments.checked_region(robust, self._prior)
