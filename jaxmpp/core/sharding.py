@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
 from jax.sharding import AbstractMesh, PartitionSpec
 
 Tree = TypeVar("Tree")
@@ -55,11 +57,19 @@ def on_each_device(function: Callable, *arguments: Any) -> Any:
     differ between devices, and refuses a loop that starts from a constant. This hides that."""
     if not _varying_axes(arguments):
         return function(*arguments)
-    whole = PartitionSpec()
-    unchecked = jax.shard_map(function, in_specs=whole, out_specs=whole, check_vma=False)
-    return varying_as(unchecked(*arguments), arguments)
+    unmarked = jax.tree.map(lambda x: _unmark.bind(x) if _varying_axes(x) else x, arguments)
+    return varying_as(function(*unmarked), arguments)
 
 
 def _varying_axes(tree: Any) -> frozenset[str]:
     tracers = (x for x in jax.tree.leaves(tree) if isinstance(x, jax.core.Tracer))
     return frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in tracers))
+
+
+_unmark = Primitive("unmark")  # the identity, with a type that does not vary between devices
+_unmark.def_impl(lambda x: x)
+_unmark.def_abstract_eval(
+    lambda x: x.update(manual_axis_type=x.manual_axis_type.update(varying=frozenset()))
+)
+batching.defvectorized(_unmark)
+mlir.register_lowering(_unmark, lambda _, x: [x])
