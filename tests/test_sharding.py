@@ -13,6 +13,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 import jaxmpp as mp
 from tests import cases
+from tests.learners import Gambler
 
 RECEIVER, SENDER = np.eye(2), np.array([[0.0, 1], [0, 1]])
 
@@ -38,7 +39,8 @@ def check_two_devices():
     def ran(guilt):
         key = jax.random.key((1000 * guilt).astype(int))
         rolled = mp.rollout(env, env.public.revelation(), key).reward.sum()
-        return mp.run(env, mp.OP4(), key, 20).reward[-1] + rolled
+        runs = (mp.run(env, learner, key, 20) for learner in (mp.OP4(), Gambler()))
+        return rolled + sum(run.reward[-1] for run in runs)
 
     for function, expected in (
         (solved, 2 * guilt),

@@ -73,7 +73,8 @@ def jit(
         leaves, structure = jax.tree.flatten(arguments)
         if mesh := explicit_mesh(leaves):
             return auto_sharded(mesh, call, *arguments)
-        arguments = varying_as(arguments, leaves)
+        if (marked := varying_as(leaves, leaves)) is not leaves:  # inside `shard_map`
+            leaves, arguments = marked, jax.tree.unflatten(structure, marked)
         is_nested = is_in_jit() or is_traced(leaves)
         if not holds_user_code(leaves, structure):
             return call_ours(arguments, is_nested)
